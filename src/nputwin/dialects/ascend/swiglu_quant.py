@@ -1,0 +1,130 @@
+"""DequantSwigluQuant: dequantise, gate, and quantise again."""
+
+import math
+
+from nputwin.dialects.ascend.common import CANN_DTYPES, FLOATS, dialect
+from nputwin.dialects.ascend.quantising import RowGroups, dynamic_scale, quantise, row_groups
+from nputwin.formats import dtypes
+from nputwin.formats.floats import Rounding
+from nputwin.graph.dims import Dim, may_equal
+from nputwin.ops import functions as fn
+from nputwin.ops import neural
+from nputwin.ops.checks import checked_axis, may_match, require, require_choice, require_dtype
+from nputwin.ops.tensor import Tensor, cast, wide_dtype, widen
+
+_EVERY_MODE: tuple[Rounding, ...] = ("rint", "round", "floor", "ceil", "trunc")
+_ROUND_MODES: dict[int, tuple[Rounding, ...]] = {
+    2: ("rint",), 34: ("round",), 35: ("rint",), 36: ("rint",), 40: _EVERY_MODE, 41: _EVERY_MODE,
+}  # fmt: skip
+"""For each `dst_type`, the modes that it allows, its default first."""
+
+
+@dialect.operator("DequantSwigluQuant", "NPUDequantSwigluQuant", outputs=("y", "scale"))
+def dequant_swiglu_quant(
+    x: Tensor,
+    weight_scale: Tensor | None = None,
+    activation_scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    quant_scale: Tensor | None = None,
+    quant_offset: Tensor | None = None,
+    group_index: Tensor | None = None,
+    *,
+    activate_left: bool = False,
+    quant_mode: str = "static",
+    dst_type: int = 2,
+    round_mode: str | None = None,
+    activate_dim: int = -1,
+    swiglu_mode: int = 0,
+    clamp_limit: float = 7.0,
+    glu_alpha: float = 1.702,
+    glu_bias: float = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """Dequantise x, apply SwiGLU to the halves of `activate_dim`, and quantise with static or per-row scales."""
+    require_choice(_ROUND_MODES, dst_type=dst_type)
+    modes, dtype = _ROUND_MODES[dst_type], CANN_DTYPES[dst_type]
+    require_choice(modes, round_mode=modes[0] if round_mode is None else round_mode)
+    require_choice(("static", "dynamic"), quant_mode=quant_mode)
+    require_choice(range(4), swiglu_mode=swiglu_mode)
+    limit_fits = swiglu_mode == 0 or 0 < clamp_limit < math.inf
+    require(limit_fits, "clamp_limit must be finite and above 0", clamp_limit=clamp_limit)
+    require_dtype((dtypes.int32, dtypes.float16, dtypes.bfloat16), x=x)
+    require_dtype(FLOATS, quant_scale=quant_scale, quant_offset=quant_offset)
+    require(2 <= x.rank <= 8, "x must have from 2 to 8 axes", x=x)
+    axis = checked_axis(activate_dim, x.rank, "activate_dim", x=x)
+    require(may_equal(x.shape[axis] % 2, 0), "the extent of activate_dim must be even", x=x, activate_dim=activate_dim)
+    is_last = axis == x.rank - 1
+    require(group_index is None or is_last, "with group_index, activate_dim must be last", activate_dim=activate_dim)
+    groups = None if group_index is None else row_groups(group_index, x.shape[:-1])
+
+    values = _dequantise(x, weight_scale, activation_scale, bias, groups)
+    y = _swiglu(values, axis, activate_left, swiglu_mode, clamp_limit, glu_alpha, glu_bias)
+    width = y.shape[-1]
+    require(dtype.bits != 4 or may_equal(width % 2, 0), "for FP4, y's last extent must be even", y=y)
+
+    if quant_mode == "dynamic":
+        require(quant_offset is None, "quant_offset is only for static quantisation", quant_offset=quant_offset)
+        y = y if quant_scale is None else y * _per_row("quant_scale", quant_scale, width, groups)
+    else:
+        y = y if quant_scale is None else y / _per_row("quant_scale", quant_scale, width, groups, or_scalar=True)
+        y = y if quant_offset is None else y + _per_row("quant_offset", quant_offset, width, groups, or_scalar=True)
+    y = y if groups is None else fn.where(groups.covered, y, 0)
+    y, scale = dynamic_scale(y, dtype) if quant_mode == "dynamic" else (y, fn.full((*y.shape[:-1], 1), 0, y.dtype))
+    rounding = next((mode for mode in modes if mode == round_mode), modes[0])
+    return quantise(y, dtype, rounding), fn.squeeze(cast(scale, dtypes.float32), -1)
+
+
+def _per_row(name: str, table: Tensor, width: Dim, groups: RowGroups | None, or_scalar: bool = False) -> Tensor:
+    """A parameter given as `[width]` or `[G, width]` (or `[1]`, `[G]` or `[G, 1]`), ready to broadcast to the rows."""
+    rows = table
+    if table.rank == 1:
+        is_per_group = or_scalar and groups is not None and may_equal(table.shape[0], groups.count)
+        rows = table[:, None] if is_per_group else table[None]
+    fits = rows.rank == 2 and (may_equal(rows.shape[1], width) or (or_scalar and may_equal(rows.shape[1], 1)))
+    fits = fits and (groups is not None or may_equal(rows.shape[0], 1))
+    shapes = "[1], [G] or [G, H]" if or_scalar else "[H] or [G, H]"
+    require(fits, f"{name} must have the shape {shapes}, for G groups", **{name: table}, H=width)
+    if groups is None or (table.rank == 1 and not is_per_group):
+        return widen(rows[0])
+    return widen(fn.gather(rows, fn.squeeze(groups.ids, -1), wrap=False))
+
+
+def _dequantise(
+    x: Tensor,
+    weight_scale: Tensor | None,
+    activation_scale: Tensor | None,
+    bias: Tensor | None,
+    groups: RowGroups | None,
+) -> Tensor:
+    if x.dtype.is_float:
+        given = {"weight_scale": weight_scale, "activation_scale": activation_scale, "bias": bias}
+        rule = "weight_scale, activation_scale and bias are only for an int32 x"
+        require(all(operand is None for operand in given.values()), rule, x=x, **given)
+        return widen(x)
+    require(weight_scale is not None, "an int32 x needs weight_scale", x=x)
+    assert weight_scale is not None
+    require_dtype([dtypes.float32], weight_scale=weight_scale, activation_scale=activation_scale)
+    require_dtype((dtypes.int32, *FLOATS), bias=bias)
+    *rows, width = x.shape
+    offsets = None if bias is None else _per_row("bias", bias, width, groups)
+    if offsets is not None and offsets.dtype.is_integer:
+        x, offsets = x + offsets, None
+    values = cast(x, wide_dtype(dtypes.float32)) * _per_row("weight_scale", weight_scale, width, groups)
+    if activation_scale is not None:
+        expected = (*rows, 1)[: max(activation_scale.rank, len(rows))]
+        rule = "activation_scale must have x's leading extents, with or without a last 1"
+        require(may_match(activation_scale.shape, expected), rule, x=x, activation_scale=activation_scale)
+        values = values * activation_scale.reshape(*rows, 1)
+    return values if offsets is None else values + offsets
+
+
+def _swiglu(x: Tensor, axis: int, activate_left: bool, mode: int, limit: float, alpha: float, bias: float) -> Tensor:
+    half = x.shape[axis] // 2
+    if mode == 1:
+        a, b = (fn.narrow(x, axis, start, half, 2) for start in (0, 1))
+    else:
+        a, b = (fn.narrow(x, axis, start, half) for start in ((0, half) if activate_left else (half, 0)))
+    if mode == 0:
+        return neural.silu(a) * b
+    if mode == 3:
+        return fn.minimum(neural.silu(a), limit) * fn.clip(b, -limit, limit)
+    return neural.silu(fn.minimum(a, limit), alpha) * (fn.clip(b, -limit, limit) + bias)

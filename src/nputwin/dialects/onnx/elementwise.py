@@ -1,0 +1,139 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from nputwin.dialects.onnx.schema import dialect, dtype_of
+from nputwin.formats import dtypes
+from nputwin.formats.dtypes import DType
+from nputwin.formats.floats import Rounding
+from nputwin.ops import functions as fn
+from nputwin.ops.checks import require_choice
+from nputwin.ops.static import constant_of
+from nputwin.ops.tensor import Tensor, apply, cast, round_to, widen
+
+
+def unary(op_type: str, formula: Callable[[Tensor], Tensor], since: int = 1) -> None:
+    """Define an operator of one input and no attributes, by its formula on the wide type."""
+
+    def lowering(x: Tensor) -> Tensor:
+        y = formula(widen(x))
+        return y if y.dtype is dtypes.bool_ else round_to(y, x.dtype)
+
+    dialect.operator(op_type, since=since)(lowering)
+
+
+def _binary(op_type: str, formula: Callable[[Tensor, Tensor], Tensor]) -> None:
+    def lowering(a: Tensor, b: Tensor) -> Tensor:
+        y = formula(a, b)
+        return round_to(y, y.dtype)
+
+    dialect.operator(op_type)(lowering)
+
+
+def _variadic(op_type: str, core: str) -> None:
+    def lowering(*inputs: Tensor) -> Tensor:
+        return round_to(functools.reduce(functools.partial(apply, core), map(widen, inputs)), inputs[0].dtype)
+
+    dialect.operator(op_type)(lowering)
+
+
+def _divisor(b: Tensor) -> Tensor:
+    return fn.checked(b, ~fn.equal(b, 0), "an integer divisor must not be zero") if b.dtype.is_integer else b
+
+
+for _op_type, _core in {
+    "Abs": "absolute", "Neg": "negative", "Floor": "floor", "Ceil": "ceil", "Round": "rint", "Sqrt": "sqrt",
+    "Exp": "exp", "Log": "log", "Tanh": "tanh", "Sin": "sin", "Cos": "cos", "Not": "not", "BitwiseNot": "not",
+}.items():  # fmt: skip
+    unary(_op_type, functools.partial(apply, _core))
+unary("Erf", lambda x: fn.erf(x if x.dtype.is_float else cast(x, dtypes.float32)))
+unary("Reciprocal", lambda x: 1 / x)
+unary("IsNaN", fn.is_nan)
+
+for _op_type, _core in {
+    "Add": "add", "Sub": "subtract", "Mul": "multiply", "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal",
+    "And": "and", "Or": "or", "Xor": "xor", "BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor",
+}.items():  # fmt: skip
+    _binary(_op_type, functools.partial(apply, _core))
+_binary("Div", lambda a, b: a / _divisor(b))
+_binary("Greater", lambda a, b: a > b)
+_binary("GreaterOrEqual", lambda a, b: a >= b)
+
+_variadic("Sum", "add")
+_variadic("Max", "maximum")
+_variadic("Min", "minimum")
+
+
+@dialect.operator("Mod")
+def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
+    return apply("remainder", a, _divisor(b)) if fmod else fn.floor_remainder(a, _divisor(b))
+
+
+@dialect.operator("Pow")
+def power(x: Tensor, y: Tensor) -> Tensor:
+    exponent = constant_of(y)
+    if exponent is not None and exponent.size == 1 and y.rank <= x.rank and exponent.item() in (2, 3):
+        wide = widen(x)
+        return round_to(wide * wide if exponent.item() == 2 else wide * wide * wide, x.dtype)
+    if x.dtype.is_integer and y.dtype.is_integer:
+        return _integer_power(x, cast(y, dtypes.int64, saturate=True))
+    carrier = widen(x).dtype if x.dtype.is_float else dtypes.float64
+    return round_to(fn.power(cast(x, carrier), cast(y, carrier)), x.dtype)
+
+
+def _integer_power(x: Tensor, y: Tensor) -> Tensor:
+    """Exact where float64 is not. An exponent past 63 overflows unless x is 0, 1 or -1, which only its parity moves."""
+    count = fn.where((y > 63) | (y < 0), 62 + (y & 1), y)
+    result, square = fn.full((), 1, x.dtype), x
+    for bit in range(6):
+        result, square = fn.where(fn.equal(count & (1 << bit), 0), result, result * square), square * square
+    return fn.where((y < 0) & (abs(x) > 1), 0, result)
+
+
+@dialect.operator("Where")
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    return fn.where(condition, x, y)
+
+
+@dialect.operator("Clip", since=11)
+def clip(x: Tensor, least: Tensor | None = None, greatest: Tensor | None = None) -> Tensor:
+    x = x if least is None else fn.maximum(x, least)
+    return x if greatest is None else fn.minimum(x, greatest)
+
+
+_LARGEST = float(np.finfo(np.float32).max)
+
+
+@dialect.operator("Clip", since=6)
+def clip_by_attributes(x: Tensor, *, min: float = -_LARGEST, max: float = _LARGEST) -> Tensor:
+    return fn.clip(x, min, max)
+
+
+@dialect.operator("Identity")
+def identity(x: Tensor) -> Tensor:
+    return x
+
+
+@dialect.operator("Cast", since=6)
+def cast_to(x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    return convert(x, dtype_of(to), saturate, round_mode)
+
+
+@dialect.operator("CastLike")
+def cast_like(x: Tensor, like: Tensor, *, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    return convert(x, like.dtype, saturate, round_mode)
+
+
+def convert(x: Tensor, dtype: DType, saturate: bool, round_mode: str) -> Tensor:
+    """`saturate` concerns floats of at most eight bits, and `round_mode` E8M0 alone."""
+    if dtype in dtypes.FLOATS:
+        return round_to(x, dtype)
+    modes: dict[str, Rounding] = {"up": "ceil", "down": "trunc", "nearest": "round"}
+    require_choice(modes, round_mode=round_mode)
+    if dtype.is_integer and dtype.is_narrow and x.dtype.is_float:
+        x = cast(x, dtypes.int32)  # the standard keeps the low bits
+    rounding = modes[round_mode] if dtype is dtypes.float8_e8m0fnu else None
+    return cast(x, dtype, rounding=rounding, saturate=saturate and dtype.is_float)

@@ -1,0 +1,146 @@
+"""A dialect operator: one function whose signature is its schema and whose body is its lowering.
+
+Positional parameters are inputs: optional with a default of None, variadic with `*`. Keyword-only parameters are
+attributes, checked against their annotations. One annotated `SourceNode` receives the node itself.
+"""
+
+import inspect
+import types
+import typing
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nputwin.errors import InvalidModel
+from nputwin.formats.dtypes import DType
+from nputwin.graph.source import SourceNode
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+@dataclass(eq=False)
+class Dialect:
+    """A family of operators, and the rules that they share."""
+
+    name: str
+    domains: tuple[str, ...]
+    empty_is_absent: bool = False
+    """Whether a constant with no elements stands for an absent optional input."""
+    operators: dict[str, list["Operator"]] = field(default_factory=dict)
+
+    def operator(
+        self,
+        *op_types: str,
+        since: int = 1,
+        outputs: Sequence[str] | None = ("y",),
+        lenient: bool = False,
+        eager: bool = False,
+    ) -> Callable[[Function], Function]:
+        """Define the meaning of these names from version `since` on. The other arguments are `Operator`'s."""
+
+        def register(function: Function) -> Function:
+            for op_type in op_types:
+                versions = self.operators.setdefault(op_type, [])
+                versions.append(Operator(self, op_type, function, since, outputs, lenient, eager))
+                versions.sort(key=lambda operator: operator.since)
+            return function
+
+        return register
+
+    def find(self, node: SourceNode) -> "Operator | None":
+        versions = self.operators.get(node.op_type, ()) if node.domain in self.domains else ()
+        return next((operator for operator in reversed(versions) if operator.since <= node.version), None)
+
+    def check_node(self, node: SourceNode) -> None:
+        """Raise `InvalidModel` if the node breaks a rule that its operator's signature does not state."""
+
+    def check_dtypes(self, node: SourceNode, inputs: Sequence[DType | None]) -> Sequence[DType | None]:
+        """Raise `RuleBroken` for element types that the dialect forbids, and return those of the outputs it knows."""
+        return [None] * len(node.outputs)
+
+
+@dataclass(eq=False)
+class Operator:
+    dialect: Dialect
+    op_type: str
+    function: Callable[..., Any]
+    since: int = 1
+    outputs: Sequence[str] | None = None
+    """Their names; a node may leave out the last ones. None allows any number."""
+    lenient: bool = False
+    """Whether an unknown or mistyped attribute is ignored with a warning, as the vendor's parser ignores it."""
+    eager: bool = False
+    """Whether the function takes and returns NumPy arrays, because its outputs' shapes depend on their data."""
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        return list(inspect.signature(self.function, eval_str=True).parameters.values())
+
+    @cached_property
+    def inputs(self) -> list[inspect.Parameter]:
+        return [p for p in self._parameters if p.kind not in (p.KEYWORD_ONLY, p.VAR_KEYWORD)]
+
+    @cached_property
+    def attributes(self) -> dict[str, inspect.Parameter]:
+        return {p.name: p for p in self._parameters if p.kind is p.KEYWORD_ONLY}
+
+    def is_optional(self, position: int) -> bool:
+        return position < len(self.inputs) and self.inputs[position].default is not inspect.Parameter.empty
+
+    def bind(self, node: SourceNode) -> dict[str, Any]:
+        """Check the node's operand counts and attributes, and return the function's keyword arguments."""
+        self.dialect.check_node(node)
+        self._check_counts(node)
+        arguments: dict[str, Any] = {}
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in self._parameters)
+        for name, value in node.attributes.items():
+            parameter = self.attributes.get(name)
+            if parameter is None:
+                problem = "" if takes_any else f"has no attribute {name!r}"
+            elif _conforms(value, parameter.annotation):
+                problem, value = "", bool(value) if parameter.annotation is bool else value
+            else:
+                expected = inspect.formatannotation(parameter.annotation)
+                problem = f"attribute {name!r} must be {expected}, not the {type(value).__name__} {value!r:.60}"
+            if not problem:
+                arguments[name] = value
+            elif self.lenient:
+                warnings.warn(f"{node}: {problem}, so it is ignored", stacklevel=2)
+            else:
+                raise InvalidModel(problem)
+        for name, parameter in self.attributes.items():
+            if parameter.annotation is SourceNode:
+                arguments[name] = node
+            elif name not in arguments and parameter.default is parameter.empty:
+                raise InvalidModel(f"attribute {name!r} is required")
+        return arguments
+
+    def _check_counts(self, node: SourceNode) -> None:
+        variadic = any(p.kind is p.VAR_POSITIONAL for p in self.inputs)
+        if not variadic and any(node.inputs[len(self.inputs) :]):
+            names = ", ".join(p.name for p in self.inputs)
+            raise InvalidModel(f"has {len(node.inputs)} inputs, but takes at most {len(self.inputs)} ({names})")
+        for position, parameter in enumerate(self.inputs):
+            given = node.inputs[position:]
+            present = all(given) if parameter.kind is parameter.VAR_POSITIONAL else any(given[:1])
+            if not present and not self.is_optional(position):
+                raise InvalidModel(f"input {position} ({parameter.name}) is required")
+        if self.outputs is not None and len(node.outputs) > len(self.outputs):
+            names = ", ".join(self.outputs)
+            raise InvalidModel(f"has {len(node.outputs)} outputs, but gives at most {len(self.outputs)} ({names})")
+
+
+def _conforms(value: object, annotation: Any) -> bool:
+    origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin in (types.UnionType, typing.Union):
+        return any(_conforms(value, option) for option in arguments)
+    if origin in (list, tuple, Sequence):
+        return isinstance(value, list | tuple) and all(_conforms(entry, arguments[0]) for entry in value if arguments)
+    if annotation in (int, bool):
+        return isinstance(value, int)
+    plain = origin or annotation
+    return isinstance(value, plain) if plain in (float, str, bytes, np.ndarray, type(None), DType) else True

@@ -1,0 +1,1 @@
+"""Number formats as data, with their NumPy casts."""

@@ -1,0 +1,1 @@
+"""Graphs, their types and their symbolic extents."""

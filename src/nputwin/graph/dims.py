@@ -1,0 +1,393 @@
+"""Symbolic extents: integer polynomials in a canonical form, and what is assumed about them.
+
+A lowering may compare extents as it would integers. Where algebra cannot answer, the `Assumptions` in force
+answer from the extents of the run at hand and record a guard; the plan then serves every later run that
+meets its guards. Outside `Assumptions`, `==` compares the expressions themselves.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple, TypeAlias
+
+Dim: TypeAlias = "int | Expression"
+Shape: TypeAlias = tuple[Dim, ...]
+
+_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"floordiv": operator.floordiv, "min": min, "max": max}
+
+
+class Undecided(Exception):
+    """The answer depends on extents or data that only a run will bring."""
+
+
+class _Atom(NamedTuple):
+    """A symbol, or a function of two extents. Atoms with one key are the same."""
+
+    key: str
+    name: str
+    may_be_negative: bool
+    arguments: tuple[Dim, ...] = ()
+
+
+_Terms: TypeAlias = dict[tuple[str, ...], int]
+
+
+class Expression:
+    """A sum of products of atoms, never a plain number."""
+
+    __slots__ = ("atoms", "key", "terms")
+
+    def __init__(self, terms: _Terms, atoms: Mapping[str, _Atom]) -> None:
+        self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
+        self.atoms = {key: atoms[key] for factors in terms for key in factors}
+        self.key = "+".join(f"{coefficient}{''.join(factors)}" for factors, coefficient in self.terms.items())
+
+    def __add__(self, other: Dim) -> Dim:
+        if isinstance(other, int):
+            return _polynomial({**self.terms, (): self.terms.get((), 0) + other}, self.atoms) if other else self
+        if not isinstance(other, Expression):
+            return NotImplemented
+        terms = dict(self.terms)
+        for factors, coefficient in other.terms.items():
+            terms[factors] = terms.get(factors, 0) + coefficient
+        return _polynomial(terms, self.atoms | other.atoms)
+
+    def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, int):
+            return self if other == 1 else _polynomial({f: c * other for f, c in self.terms.items()}, self.atoms)
+        if not isinstance(other, Expression):
+            return NotImplemented
+        terms: _Terms = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                factors = tuple(sorted(left + right))
+                terms[factors] = terms.get(factors, 0) + a * b
+        return _polynomial(terms, self.atoms | other.atoms)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __floordiv__(self, other: Dim) -> Dim:
+        return _floordiv(self, other)
+
+    def __rfloordiv__(self, other: Dim) -> Dim:
+        return _floordiv(other, self)
+
+    def __mod__(self, other: Dim) -> Dim:
+        return self - self // other * other
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return other - other // self * self
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Expression) and other.key == self.key:
+            return True
+        assumptions = _CURRENT.get()
+        return assumptions is not None and isinstance(other, int | Expression) and assumptions.is_zero(self - other)
+
+    def __ge__(self, other: Dim) -> bool:
+        return _in_force().is_nonnegative(self - other)
+
+    def __le__(self, other: Dim) -> bool:
+        return _in_force().is_nonnegative(other - self)
+
+    def __gt__(self, other: Dim) -> bool:
+        return not self <= other
+
+    def __lt__(self, other: Dim) -> bool:
+        return not self >= other
+
+    def __bool__(self) -> bool:
+        return self != 0
+
+    def __index__(self) -> int:
+        """The extent as a number, which ties the plan to it."""
+        return _in_force().pin(self)
+
+    def __repr__(self) -> str:
+        parts = []
+        for factors, coefficient in self.terms.items():
+            names = [self.atoms[key].name for key in factors]
+            parts.append("*".join(names if coefficient == 1 and names else [str(coefficient), *names]))
+        return " + ".join(parts).replace("+ -1*", "- ").replace("+ -", "- ")
+
+
+def _polynomial(terms: _Terms, atoms: Mapping[str, _Atom]) -> Dim:
+    terms = {factors: coefficient for factors, coefficient in terms.items() if coefficient}
+    return Expression(terms, atoms) if any(terms) else terms.get((), 0)
+
+
+def _atom(atom: _Atom) -> Expression:
+    return Expression({(atom.key,): 1}, {atom.key: atom})
+
+
+def symbol(name: str, may_be_negative: bool = False) -> Expression:
+    return _atom(_Atom(f"<{'~' * may_be_negative}{name!r}>", name, may_be_negative))
+
+
+def _call(function: str, a: Dim, b: Dim, may_be_negative: bool) -> Expression:
+    keys = ",".join(x.key if isinstance(x, Expression) else str(x) for x in (a, b))
+    return _atom(_Atom(f"{function}({keys})", f"{function}({a}, {b})", may_be_negative, (a, b)))
+
+
+def _floordiv(a: Dim, b: Dim) -> Dim:
+    if isinstance(a, int) and isinstance(b, int):
+        return a // b
+    quotient = exact_quotient(a, b)
+    if quotient is not None:
+        return quotient
+    return _call("floordiv", a, b, not (never_negative(a) and never_negative(b)))
+
+
+def exact_quotient(a: Dim, b: Dim) -> Dim | None:
+    """`a / b`, if the algebra shows that nothing remains."""
+    if is_literal(b, 0):
+        return None
+    if isinstance(a, int):
+        return a // b if isinstance(b, int) and a % b == 0 else None if a else 0
+    divisor = b.terms if isinstance(b, Expression) else {(): b}
+    leading, scale = next(iter(divisor.items()))
+    quotient: Dim = 0
+    while isinstance(a, Expression):
+        factors, coefficient = next(iter(a.terms.items()))
+        rest = list(factors)
+        if coefficient % scale or any(rest.count(key) < leading.count(key) for key in leading):
+            return None
+        for key in leading:
+            rest.remove(key)
+        term = _polynomial({tuple(rest): coefficient // scale}, a.atoms)
+        quotient, a = quotient + term, a - term * b
+    last = exact_quotient(a, b)
+    return None if last is None else quotient + last
+
+
+def is_literal(dim: Dim, number: int) -> bool:
+    """Whether `dim` is this number in every run. Unlike `==`, it never adds a guard."""
+    return isinstance(dim, int) and dim == number
+
+
+def never_negative(dim: Dim) -> bool:
+    if isinstance(dim, int):
+        return dim >= 0
+    return min(dim.terms.values()) > 0 and not any(atom.may_be_negative for atom in dim.atoms.values())
+
+
+def minimum(a: Dim, b: Dim) -> Dim:
+    """The lesser extent as an expression, with no guard."""
+    if never_negative(b - a) or never_negative(a - b):
+        return a if never_negative(b - a) else b
+    return _call("min", a, b, not (never_negative(a) and never_negative(b)))
+
+
+def maximum(a: Dim, b: Dim) -> Dim:
+    """The greater extent as an expression, with no guard."""
+    if never_negative(b - a) or never_negative(a - b):
+        return b if never_negative(b - a) else a
+    return _call("max", a, b, not (never_negative(a) or never_negative(b)))
+
+
+def ceil_div(a: Dim, b: Dim) -> Dim:
+    quotient = exact_quotient(a, b)
+    return (a + b - 1) // b if quotient is None else quotient
+
+
+def round_up(a: Dim, multiple: int) -> Dim:
+    return ceil_div(a, multiple) * multiple
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    total: Dim = 1
+    for dim in dims:
+        total = total * dim
+    return total
+
+
+def _fold(dim: Expression, value_of: Callable[[_Atom], Any]) -> Any:
+    total = 0
+    for factors, term in dim.terms.items():
+        for key in factors:
+            term = term * value_of(dim.atoms[key])
+        total = total + term
+    return total
+
+
+class Bindings:
+    """Numbers for symbols. `default` stands in for a symbol that has none."""
+
+    def __init__(self, numbers: Mapping[str, int], default: int | None = None) -> None:
+        self._numbers, self._default = numbers, default
+        self._known: dict[str, int] = {}
+
+    def __call__(self, dim: Dim) -> int:
+        return dim if isinstance(dim, int) else _fold(dim, self._value_of)
+
+    def shape(self, shape: Shape) -> tuple[int, ...]:
+        return tuple(map(self, shape))
+
+    def _value_of(self, atom: _Atom) -> int:
+        number = self._known.get(atom.key)
+        if number is None:
+            if atom.arguments:
+                a, b = map(self, atom.arguments)
+                function = atom.key.partition("(")[0]
+                number = 0 if function == "floordiv" and b == 0 else _FUNCTIONS[function](a, b)
+            else:
+                number = self._numbers[atom.name] if self._default is None else self._default
+            self._known[atom.key] = number
+        return number
+
+
+def estimate(dim: Dim) -> int:
+    """A typical size, for choices that affect speed alone. It does not depend on any run."""
+    return Bindings({}, default=64)(dim)
+
+
+def substitute(dim: Dim, replacements: Mapping[str, Dim]) -> Dim:
+    """Replace atoms, given by key."""
+
+    def value_of(atom: _Atom) -> Dim:
+        if atom.key in replacements:
+            return substitute(replacements[atom.key], replacements)
+        if not atom.arguments:
+            return _atom(atom)
+        a, b = (substitute(argument, replacements) for argument in atom.arguments)
+        function = atom.key.partition("(")[0]
+        return minimum(a, b) if function == "min" else maximum(a, b) if function == "max" else _floordiv(a, b)
+
+    if isinstance(dim, int) or not any(key in dim.key for key in replacements):
+        return dim
+    return _fold(dim, value_of)
+
+
+class Guard(NamedTuple):
+    """`dim` is zero (or, for the other relation, not negative) exactly if `expected`."""
+
+    dim: Expression
+    relation: str
+    expected: bool
+
+    def holds(self, bindings: Bindings) -> bool:
+        number = bindings(self.dim)
+        return (number == 0 if self.relation == "zero" else number >= 0) == self.expected
+
+
+class Assumptions:
+    """Answers questions about extents while a graph is lowered, and records what the answers rest on.
+
+    `hints` holds each symbol's number in the run at hand. Without hints, as when a model is loaded, an open
+    question takes the default that it came with, or raises `Undecided`.
+    """
+
+    def __init__(self, hints: dict[str, int] | None = None) -> None:
+        self.hints = hints
+        self.guards: dict[tuple[str, str], Guard] = {}
+        self.replacements: dict[str, Dim] = {}
+
+    @contextmanager
+    def in_force(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    def simplify(self, dim: Dim) -> Dim:
+        return substitute(dim, self.replacements) if self.replacements else dim
+
+    def is_zero(self, dim: Dim, default: bool | None = None) -> bool:
+        dim = self.simplify(dim)
+        if isinstance(dim, int):
+            return dim == 0
+        if never_negative(dim - 1) or never_negative(-dim - 1):
+            return False
+        answer = self._decide(dim, "zero", default)
+        if answer and self.hints is not None:
+            self._eliminate_a_symbol(dim)
+        return answer
+
+    def is_nonnegative(self, dim: Dim, default: bool | None = None) -> bool:
+        dim = self.simplify(dim)
+        if never_negative(dim) or never_negative(-dim - 1):
+            return never_negative(dim)
+        assert isinstance(dim, Expression)
+        return self._decide(dim, "nonnegative", default)
+
+    def pin(self, dim: Dim) -> int:
+        if self.hints is None:
+            raise Undecided
+        number = Bindings(self.hints)(dim)
+        self.is_zero(dim - number)
+        return number
+
+    def _decide(self, dim: Expression, relation: str, default: bool | None) -> bool:
+        if self.hints is None:
+            if default is None:
+                raise Undecided
+            return default
+        answer = Guard(dim, relation, True).holds(Bindings(self.hints))
+        self.guards.setdefault((dim.key, relation), Guard(dim, relation, answer))
+        return answer
+
+    def _eliminate_a_symbol(self, zero: Expression) -> None:
+        """Solve `zero == 0` for a symbol, so that extents known to be equal are also written alike."""
+        for factors, coefficient in reversed(zero.terms.items()):
+            if len(factors) == 1 and abs(coefficient) == 1 and not (atom := zero.atoms[factors[0]]).arguments:
+                solution = _atom(atom) - zero * coefficient
+                recurs = isinstance(solution, Expression) and atom.key in solution.key
+                if not recurs and (atom.may_be_negative or never_negative(solution)):
+                    self.replacements[atom.key] = solution
+                    return
+
+
+_CURRENT: ContextVar[Assumptions | None] = ContextVar("assumptions", default=None)
+
+
+def _in_force() -> Assumptions:
+    return _CURRENT.get() or Assumptions()
+
+
+def may_equal(a: Dim, b: Dim) -> bool:
+    """`a == b`, but true at load if only a run can tell."""
+    return _in_force().is_zero(a - b, default=True)
+
+
+def may_differ(a: Dim, b: Dim) -> bool:
+    """`a != b`, but true at load if only a run can tell."""
+    return not _in_force().is_zero(a - b, default=False)
+
+
+def may_be_at_most(a: Dim, b: Dim) -> bool:
+    """`a <= b`, but true at load if only a run can tell."""
+    return _in_force().is_nonnegative(b - a, default=True)
+
+
+def clamp(dim: Dim, least: Dim, greatest: Dim) -> Dim:
+    """`dim`, held first to `least` and then to `greatest`. In a run a guard picks one, to keep expressions simple."""
+    try:
+        dim = least if dim < least else dim
+        return dim if dim <= greatest else greatest
+    except Undecided:
+        return minimum(maximum(dim, least), greatest)
+
+
+def map_dims(item: Any, function: Callable[[Dim], Dim]) -> Any:
+    """Apply `function` to each symbolic extent in an attribute's value."""
+    if isinstance(item, Expression):
+        return function(item)
+    if type(item) is tuple:
+        return tuple(map_dims(entry, function) for entry in item)
+    return item

@@ -1,0 +1,101 @@
+"""The source graph: the user's operators under the user's names."""
+
+import heapq
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from nputwin.errors import InvalidModel
+from nputwin.formats.dtypes import Array
+from nputwin.graph.types import PartialType
+
+
+@dataclass(eq=False)
+class SourceNode:
+    """One operator of a model. An empty name among its inputs or outputs marks an absent one."""
+
+    domain: str
+    op_type: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: dict[str, Any] = field(default_factory=dict)
+    name: str = ""
+    version: int = 1
+
+    @property
+    def qualified_type(self) -> str:
+        return f"{self.domain}::{self.op_type}" if self.domain else self.op_type
+
+    @property
+    def label(self) -> str:
+        """The node's name, or its first output's where it has none."""
+        return self.name or next(filter(None, self.outputs), "")
+
+    def __str__(self) -> str:
+        return f"node {self.label!r} ({self.qualified_type})"
+
+
+@dataclass
+class SourceGraph:
+    """A model as read. An input that is also a constant has that constant as its default."""
+
+    inputs: dict[str, PartialType]
+    outputs: dict[str, PartialType]
+    nodes: list[SourceNode]
+    constants: dict[str, Array] = field(default_factory=dict)
+    origin: str = ""
+    """The file's name, for messages."""
+
+    def sort(self) -> None:
+        """Put each node after those it reads from, moving as little as possible. Refuse a graph with no such order."""
+        given = self.inputs.keys() | self.constants.keys()
+        writers: dict[str, int] = {}
+        for position, node in enumerate(self.nodes):
+            for name in filter(None, node.outputs):
+                if name in writers or name in given:
+                    raise InvalidModel(f"{node}: writes {name!r}, which already has a value")
+                writers[name] = position
+        for name in self.outputs:
+            if name not in writers and name not in given:
+                raise InvalidModel(f"nothing writes the output {name!r}")
+
+        readers: list[list[int]] = [[] for _ in self.nodes]
+        waiting = [0] * len(self.nodes)
+        for position, node in enumerate(self.nodes):
+            for name in filter(None, node.inputs):
+                if name in writers:
+                    readers[writers[name]].append(position)
+                    waiting[position] += 1
+                elif name not in given:
+                    raise InvalidModel(f"{node}: reads {name!r}, which nothing writes")
+
+        ready = [position for position, count in enumerate(waiting) if not count]
+        ordered = []
+        while ready:
+            position = heapq.heappop(ready)
+            ordered.append(self.nodes[position])
+            for reader in readers[position]:
+                waiting[reader] -= 1
+                if not waiting[reader]:
+                    heapq.heappush(ready, reader)
+        if len(ordered) < len(self.nodes):
+            raise InvalidModel(f"{self._node_on_a_cycle(writers, waiting)}: is on a cycle, so it needs its own result")
+        self.nodes = ordered
+
+    def _node_on_a_cycle(self, writers: dict[str, int], waiting: list[int]) -> SourceNode:
+        position = next(position for position, count in enumerate(waiting) if count)
+        seen = set()
+        while position not in seen:
+            seen.add(position)
+            sources = (writers[name] for name in self.nodes[position].inputs if name in writers)
+            position = next(source for source in sources if waiting[source])
+        return self.nodes[position]
+
+    def nodes_for(self, outputs: Iterable[str]) -> list[SourceNode]:
+        """The nodes that these outputs need, in order."""
+        needed, nodes = set(outputs), []
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                nodes.append(node)
+                needed.update(filter(None, node.inputs))
+        return nodes[::-1]

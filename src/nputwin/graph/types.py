@@ -1,0 +1,35 @@
+"""The types of values."""
+
+from typing import NamedTuple
+
+from nputwin.formats.dtypes import Array, DType, as_dtype
+from nputwin.graph.dims import Dim, Shape, product
+
+
+class TensorType(NamedTuple):
+    """A tensor of known element type and rank. Every value of a core graph has one."""
+
+    dtype: DType
+    shape: Shape
+
+    @classmethod
+    def of(cls, array: Array) -> "TensorType":
+        return cls(as_dtype(array.dtype), array.shape)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+class PartialType(NamedTuple):
+    """What a file declares or inference finds before a run: None stands for whatever is unknown."""
+
+    dtype: DType | None = None
+    shape: "tuple[Dim | None, ...] | None" = None
+
+    def __str__(self) -> str:
+        extents = "..." if self.shape is None else ", ".join("?" if dim is None else str(dim) for dim in self.shape)
+        return f"{self.dtype or '?'}[{extents}]"

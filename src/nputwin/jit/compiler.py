@@ -1,0 +1,105 @@
+"""From the description of a routine to the address of its machine code."""
+
+import hashlib
+import os
+import threading
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from typing import Any, Protocol
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from nputwin.errors import Unsupported
+from nputwin.jit import cache as disk
+from nputwin.jit.function import ENTRY, Function
+from nputwin.jit.target import Target
+
+
+class Routine(Protocol):
+    """An immutable description whose `repr` holds everything that its code depends on."""
+
+    def emit(self, target: Target) -> Function: ...
+
+
+counts: Counter[str] = Counter()
+"""How many routines this process has "compiled", and how many it has "read" from disk."""
+
+_loaded: dict[str, Any] = {}
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child forked during a compile would find LLVM's lock taken for ever
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def address_of(routine: Routine, target: Target) -> int:
+    """The routine's entry point. It stays valid for the life of the process."""
+    key = key_of(routine, target)
+    with _lock:
+        if key not in _loaded:
+            _loaded[key] = link(code_of(routine, target), key)
+        return _loaded[key][ENTRY]
+
+
+def key_of(routine: Routine, target: Target) -> str:
+    return hashlib.sha256(f"{_generator_version()} {target} {routine!r}".encode()).hexdigest()[:40]
+
+
+def code_of(routine: Routine, target: Target) -> bytes:
+    key = key_of(routine, target)
+    with _lock:
+        code = disk.read(key)
+        counts["compiled" if code is None else "read"] += 1
+        if code is None:
+            disk.write(key, code := compile_function(routine.emit(target)))
+        return code
+
+
+def compile_function(function: Function) -> bytes:
+    machine = _machine(function.target)
+    function.module.data_layout = str(machine.target_data)
+    with llvm.create_context() as context, llvm.parse_assembly(str(function.module), context) as module:
+        module.verify()
+        # Kernels are vectorised and unrolled as they are written; LLVM only tidies them.
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = options.slp_vectorization = False
+        options.loop_unrolling = options.loop_interleaving = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            builder.getModulePassManager().run(module, builder)
+        return machine.emit_object(module)
+
+
+def link(code: bytes, name: str) -> Any:
+    """Load object code. The process supplies C's exactly rounded functions where the processor lacks them."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
+    try:
+        return builder.link(_jit(), name)
+    except RuntimeError as error:
+        raise Unsupported(f"a kernel cannot be linked on this machine: {error}") from None
+
+
+@cache
+def _generator_version() -> str:
+    """A digest of the code that writes kernels, so that no cached kernel outlives a change to it."""
+    digest, package = hashlib.sha256(llvmlite.__version__.encode()), Path(__file__).parent.parent
+    for layer in ("formats", "ops", "jit", "kernels"):
+        for path in sorted((package / layer).rglob("*.py")):
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+@cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    features = ",".join(name if name.startswith("-") else f"+{name}" for name in target.features)
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+@cache
+def _jit() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(suppress_errors=True)

@@ -1,0 +1,87 @@
+"""The worker threads that all sessions share. They are Python's threads, but work and spin in native code."""
+
+import ctypes
+import os
+import sys
+import threading
+from functools import cache
+
+import numpy as np
+
+from nputwin.formats.dtypes import Array
+from nputwin.jit.compiler import address_of
+from nputwin.jit.scheduler import LINE_WORDS, UNFINISHED, Caller, Job, Worker
+from nputwin.jit.target import host_target
+
+MOST_THREADS = 1024
+
+_SLICE_COST = 200_000_000
+"""Work, in rough processor cycles, after which the main thread returns to Python so that Ctrl-C is seen."""
+_ENDLESS = 1 << 62
+
+
+def available_threads() -> int:
+    """The processors that this process may run on."""
+    return min(MOST_THREADS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+
+
+def _give_way_address() -> int:
+    if sys.platform == "win32":
+        return ctypes.cast(ctypes.windll.kernel32.SwitchToThread, ctypes.c_void_p).value or 0
+    return ctypes.cast(ctypes.CDLL(None).sched_yield, ctypes.c_void_p).value or 0
+
+
+class Pool:
+    def __init__(self) -> None:
+        word, target = ctypes.c_int64, host_target()
+        self._run = ctypes.CFUNCTYPE(word, *[word] * 5)(address_of(Caller(), target))
+        self._give_way = _give_way_address()
+        self._mailboxes = np.zeros((MOST_THREADS, LINE_WORDS), np.int64)
+        self._address = self._mailboxes.ctypes.data
+        self._workers = 0
+        self._sleepers: list[threading.Lock] = []
+        self._growing = threading.Lock()
+
+    def run(self, job: Array, address: int, helpers: int) -> None:
+        """Run a job to its end or its first fault. When this returns or raises, no thread is using the job."""
+        if helpers:
+            self._rouse(helpers)
+        job[Job.HELPERS] = helpers
+        workers = self._workers if helpers else 0
+        budget = _SLICE_COST if threading.current_thread() is threading.main_thread() else _ENDLESS
+        try:
+            while self._run(address, self._address, workers, self._give_way, budget) == UNFINISHED:
+                pass
+        except BaseException:
+            job[Job.STOP] = 1
+            self._run(address, self._address, workers, self._give_way, _ENDLESS)
+            raise
+
+    def _rouse(self, helpers: int) -> None:
+        """A worker that falls asleep just now misses this job, which costs speed and nothing else."""
+        with self._growing:
+            while self._workers < helpers:
+                serve = address_of(Worker(), host_target())
+                name = f"nputwin-{self._workers}"
+                threading.Thread(target=self._serve, args=(serve, self._workers), name=name, daemon=True).start()
+                self._workers += 1
+            while self._sleepers:
+                self._sleepers.pop().release()
+
+    def _serve(self, serve_address: int, worker: int) -> None:
+        serve = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(serve_address)
+        bed = threading.Lock()
+        bed.acquire()
+        while True:
+            serve(self._mailboxes[worker].ctypes.data, self._give_way)
+            self._sleepers.append(bed)
+            bed.acquire()
+
+
+@cache
+def shared_pool() -> Pool:
+    return Pool()
+
+
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=shared_pool.cache_clear)

@@ -1,0 +1,157 @@
+"""The native loop that runs a list of steps on several threads.
+
+Every task of every step has a ticket. A thread takes the next ticket once all earlier steps are done, so there is
+no barrier that needs every thread: a worker may join late or never, and the caller alone can finish any job.
+
+A kernel is `kernel(tiling, bases, task, scratch)`. It returns 0, or the number of a fault after storing the
+offending value at the start of its scratch.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from nputwin.formats import dtypes
+from nputwin.jit.function import Function
+from nputwin.jit.memory import Pointer
+from nputwin.jit.target import Target
+from nputwin.jit.vector import Vector
+
+LINE_WORDS = 16
+"""Words that different threads write are kept this far apart."""
+
+
+class Job(IntEnum):
+    """The words of a job."""
+
+    STEPS = 0
+    TICKETS = 1
+    BASES = 2
+    SCRATCH = 3
+    SCRATCH_BYTES = 4
+    HELPERS = 5
+    """How many workers to ask; the caller sets it to 0 once it has asked."""
+    NEXT = LINE_WORDS
+    DONE = 2 * LINE_WORDS
+    STOP = 3 * LINE_WORDS
+    FAULT = STOP + 1
+    FOUND = STOP + 2
+    JOINED = STOP + 3
+    WORDS = 4 * LINE_WORDS
+
+
+class Step(IntEnum):
+    """The words of a step. Its tickets run from the previous step's END to its own."""
+
+    KERNEL = 0
+    TILING = 1
+    END = 2
+    TASK_COST = 3
+    WORDS = 4
+
+
+UNFINISHED = 1
+
+# A worker's mailbox is 0, or a job's address; with the low bit set once the worker has accepted the job.
+_SPINS_BEFORE_SLEEP = 30_000
+_SPINS_BEFORE_YIELD = 1_024
+
+
+def _words(f: Function, address: Vector) -> Pointer:
+    return Pointer.at(f, address, dtypes.int64)
+
+
+def _wait_a_moment(f: Function, spins: Vector, give_way: Vector) -> None:
+    """Spin, but let another thread have the core if this lasts: the one we wait for may need it."""
+    for long in f.branches((spins & (_SPINS_BEFORE_YIELD - 1)).equals(0)):
+        if long:
+            f.call(give_way)
+        else:
+            f.pause()
+
+
+def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vector | None) -> None:
+    """Run tasks until none is left to take. The caller, who alone has a `budget`, waits until all are done."""
+    tickets, bases = (job + Job.TICKETS).load(), (job + Job.BASES).load()
+    scratch = (job + Job.SCRATCH).load() + seat * (job + Job.SCRATCH_BYTES).load()
+    cursor, first = f.variable((job + Job.STEPS).load()), f.variable(0)
+    spins, spent = f.variable(0), f.variable(0)
+    with f.forever() as tasks:
+        ticket, done = (job + Job.NEXT).atomic_load(), (job + Job.DONE).atomic_load()
+        tasks.leave_if((job + Job.STOP).atomic_load().differs(0) | ((ticket if budget is None else done) >= tickets))
+        if budget is not None:
+            with f.when(spent.value > budget):
+                f.finish(UNFINISHED)
+        with f.forever() as search:
+            end = (_words(f, cursor.value) + Step.END).load()
+            search.leave_if((ticket < end) | (end >= tickets))
+            cursor.value, first.value = cursor.value + 8 * Step.WORDS, end
+        step = _words(f, cursor.value)
+        is_ready = (ticket < tickets) & (done >= first.value)
+        if budget is None:  # a step of one task stays with the caller, whose cache holds its operands
+            is_ready = is_ready & ((step + Step.END).load() - first.value > 1)
+        for ready in f.branches(is_ready):
+            if not ready:
+                spins.value = spins.value + 1
+                _wait_a_moment(f, spins.value, give_way)
+                continue
+            with f.when((job + Job.NEXT).compare_and_swap(ticket, ticket + 1)):
+                tiling = (step + Step.TILING).load()
+                fault = f.call((step + Step.KERNEL).load(), tiling, bases, ticket - first.value, scratch)
+                with f.when(fault.differs(0), likely=False):
+                    with f.when((job + Job.FAULT).compare_and_swap(0, fault)):
+                        (job + Job.FOUND).store(_words(f, scratch).load())
+                    (job + Job.STOP).atomic("xchg", 1)
+                    f.builder.branch(tasks.exit)  # the task is not counted as done, so no later step can start
+                (job + Job.DONE).atomic("add", 1)
+                spins.value, spent.value = f.constant(0), spent.value + (step + Step.TASK_COST).load()
+
+
+@dataclass(frozen=True)
+class Caller:
+    """`run(job, mailboxes, workers, give_way, budget)`: post the job to idle workers, and work on it.
+
+    It returns UNFINISHED once it has done work worth `budget`, and can be called again. It returns 0 when the job
+    is done or stopped and no worker holds it.
+    """
+
+    def emit(self, target: Target) -> Function:
+        f = Function(target, 5)
+        address, mailboxes, workers, give_way, budget = f.arguments
+        job, boxes = _words(f, address), _words(f, mailboxes)
+        wanted = f.variable((job + Job.HELPERS).load())
+        (job + Job.HELPERS).store(f.constant(0))
+        with f.loop(0, workers) as worker, f.when(wanted.value > 0):
+            posted = (boxes + worker * LINE_WORDS).compare_and_swap(0, address)
+            wanted.value = wanted.value - posted.to(dtypes.int64)
+        _work(f, job, f.constant(0), give_way, budget)
+        with f.loop(0, workers) as worker:
+            box, spins = boxes + worker * LINE_WORDS, f.variable(0)
+            with f.when(box.atomic_load().equals(address)):
+                box.compare_and_swap(address, 0)
+            with f.forever() as waiting:
+                waiting.leave_if(box.atomic_load().differs(address + 1))
+                spins.value = spins.value + 1
+                _wait_a_moment(f, spins.value, give_way)
+        f.finish(0)
+        return f
+
+
+@dataclass(frozen=True)
+class Worker:
+    """`serve(mailbox, give_way)`: work on the jobs that arrive, and return when none has for a while."""
+
+    def emit(self, target: Target) -> Function:
+        f = Function(target, 2)
+        box, give_way, idle = _words(f, f.arguments[0]), f.arguments[1], f.variable(0)
+        with f.forever() as serving:
+            address = box.atomic_load()
+            serving.leave_if(address.equals(0) & (idle.value > _SPINS_BEFORE_SLEEP))
+            idle.value = idle.value + 1
+            _wait_a_moment(f, idle.value, give_way)
+            with f.when(address.differs(0)), f.when(box.compare_and_swap(address, address + 1)):
+                job = _words(f, address)
+                _work(f, job, (job + Job.JOINED).atomic("add", 1) + 1, give_way, None)
+                box.atomic("xchg", 0)
+                idle.value = f.constant(0)
+        f.finish(0)
+        return f

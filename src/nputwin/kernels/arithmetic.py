@@ -1,0 +1,79 @@
+"""The elementwise core operators as vector code."""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+
+from nputwin.formats import dtypes
+from nputwin.graph.core import Node
+from nputwin.jit import maths
+from nputwin.jit.vector import Vector, call, select
+
+
+def _safe_divisor(y: Vector) -> Vector:
+    """The processor traps on a divisor of 0, and of -1 under the least integer."""
+    return select(y.equals(0) | (y.equals(-1) if y.dtype.kind == "int" else 0), 1, y)
+
+
+def _divide(x: Vector, y: Vector) -> Vector:
+    if x.dtype.is_float:
+        return x / y
+    divisor = _safe_divisor(y)
+    return select(divisor.equals(y), x // divisor, x * y)
+
+
+def _shift(x: Vector, count: Vector, left: bool) -> Vector:
+    inside = count.to(dtypes.unsigned_like(count.dtype)) < x.dtype.bits
+    held = select(inside, count, x.dtype.bits - 1)
+    if not left and x.dtype.kind == "int":
+        return x >> held
+    return select(inside, x << held if left else x >> held, 0)
+
+
+OPERATIONS: dict[str, tuple[Callable[..., Vector], int]] = {
+    "add": (operator.add, 1),
+    "subtract": (operator.sub, 1),
+    "multiply": (operator.mul, 1),
+    "divide": (_divide, 8),
+    "remainder": (lambda x, y: x % _safe_divisor(y), 100),
+    "power": (maths.power, 200),
+    "maximum": (maths.maximum, 4),
+    "minimum": (maths.minimum, 4),
+    "negative": (operator.neg, 1),
+    "absolute": (abs, 1),
+    **{name: (partial(call, name), 1) for name in ("floor", "ceil", "trunc", "rint")},
+    "sqrt": (partial(call, "sqrt"), 10),
+    "exp": (maths.exp, 20),
+    "log": (maths.log, 35),
+    "tanh": (maths.tanh, 35),
+    "erf": (maths.erf, 35),
+    "sin": (maths.sin, 150),
+    "cos": (maths.cos, 150),
+    "and": (operator.and_, 1),
+    "or": (operator.or_, 1),
+    "xor": (operator.xor, 1),
+    "not": (operator.invert, 1),
+    "shift_left": (partial(_shift, left=True), 3),
+    "shift_right": (partial(_shift, left=False), 3),
+    "equal": (Vector.equals, 1),
+    "less": (operator.lt, 1),
+    "less_equal": (operator.le, 1),
+    "where": (select, 1),
+    "copy": (lambda x: x, 0),
+}
+"""Each operator's code, and its rough cost in vector instructions."""
+
+
+def why_not_fusible(node: Node) -> str | None:
+    """None if the node can be a term of a fused expression."""
+    for value in (*node.inputs, *node.outputs):
+        if value.dtype.kind in ("complex", "string"):
+            return f"no kernel takes {value.dtype}"
+    dtype = node.outputs[0].dtype
+    if node.op == "remainder" and dtype.is_float:
+        return "no kernel takes the remainder of floats"
+    if node.op in maths.ULP_BOUNDS and node.op not in maths.IN_FLOAT64 and dtype is dtypes.float64:
+        return f"no kernel computes {node.op} in float64"
+    if node.op in OPERATIONS or node.op in ("cast", "bitcast", "check", "literal", "iota", "extents"):
+        return None
+    return None if node.op in ("gather", "reduce", "concat") else f"no kernel computes {node.op}"

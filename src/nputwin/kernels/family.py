@@ -1,0 +1,119 @@
+"""What a kernel family answers: whether it supports a group, and how that work is tiled and launched."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from nputwin.errors import Error
+from nputwin.formats import dtypes
+from nputwin.formats.dtypes import DType
+from nputwin.graph.core import Value
+from nputwin.graph.dims import Bindings, Dim
+from nputwin.jit.compiler import Routine
+from nputwin.jit.function import Function, Index
+from nputwin.jit.memory import Pointer
+from nputwin.jit.target import Target
+from nputwin.jit.vector import Vector
+from nputwin.kernels.group import Group
+
+
+class Word(NamedTuple):
+    """A place in the tiling data: a number that the code reads at launch instead of being compiled for it."""
+
+    position: int
+
+
+class Address(NamedTuple):
+    """A buffer, and the byte offset in the word after it."""
+
+    position: int
+    dtype: DType
+
+
+class Fault(NamedTuple):
+    """Makes the error for the value that a kernel found to be wrong."""
+
+    describe: Callable[[int, Bindings], Error]
+
+
+class Callee(NamedTuple):
+    routine: Routine
+
+
+@dataclass
+class Tiling:
+    """A launch's data as expressions, which each run turns into int64 words."""
+
+    words: list["Dim | Value | Fault | Callee"] = field(default_factory=list)
+
+    def word(self, content: "Dim | Fault | Callee") -> Word:
+        self.words.append(content)
+        return Word(len(self.words) - 1)
+
+    def words_for(self, dims: Sequence[Dim]) -> tuple[Word, ...]:
+        return tuple(map(self.word, dims))
+
+    def stride(self, stride: Dim, compiled_in: Sequence[int] = (0,)) -> Word | int:
+        return stride if isinstance(stride, int) and stride in compiled_in else self.word(stride)
+
+    def address(self, buffer: Value | None, offset: Dim) -> Address:
+        assert buffer is not None
+        self.words += [buffer, offset * buffer.dtype.itemsize]
+        return Address(len(self.words) - 2, buffer.dtype)
+
+
+class Launch(NamedTuple):
+    routine: Routine
+    tiling: Tiling
+    tasks: Dim
+    task_cost: Dim
+    """Rough processor cycles."""
+    scratch_bytes: Dim = 0
+    """For each thread; aligned to a cache line, and not kept between tasks."""
+
+
+@dataclass
+class Machine:
+    """What tiling may depend on. `packed` holds rearranged weights, which all plans of a session share."""
+
+    target: Target
+    threads: int
+    packed: dict[object, Value] = field(default_factory=dict)
+
+
+class Family(Protocol):
+    """A module of `kernels`. The routines that `tile` returns emit the code."""
+
+    NAME: str
+
+    def supports(self, group: Group) -> str | None:
+        """None if it does; otherwise the reason why not."""
+
+    def tile(self, group: Group, machine: Machine) -> list[Launch]: ...
+
+
+class Kernel(Function):
+    """A function that the scheduler calls for one task."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target, 4)
+        tiling, bases, self.task, self._scratch = self.arguments
+        self._tiling, self._bases = (Pointer.at(self, address, dtypes.int64) for address in (tiling, bases))
+
+    def number(self, word: Word | int) -> Index:
+        return word if isinstance(word, int) else self.read(word)
+
+    def read(self, word: Word) -> Vector:
+        return (self._tiling + word.position).load()
+
+    def pointer(self, address: Address) -> Pointer:
+        base = (self._bases + self.read(Word(address.position))).load()
+        return Pointer.at(self, base + self.read(Word(address.position + 1)), address.dtype)
+
+    def scratch(self, dtype: DType, offset_bytes: Index = 0) -> Pointer:
+        return Pointer.at(self, self._scratch + offset_bytes, dtype)
+
+    def fail(self, fault: Word, found: Vector) -> None:
+        """End the run here."""
+        self.scratch(dtypes.int64).store(found.to(dtypes.int64))
+        self.finish(self.read(fault))

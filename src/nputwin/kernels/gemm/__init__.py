@@ -1,0 +1,5 @@
+"""`gemm`: matrix products on a register-blocked micro-kernel, with the elementwise work after them fused in."""
+
+from nputwin.kernels.gemm.blocks import NAME, supports, tile
+
+__all__ = ["NAME", "supports", "tile"]

@@ -1,0 +1,63 @@
+"""The loop nest that `map`, `gather` and `row` share: each task takes a block of rows and columns."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from nputwin.graph import dims
+from nputwin.graph.dims import Dim, Shape
+from nputwin.jit.vector import Vector, at_most, select
+from nputwin.kernels.family import Kernel, Tiling, Word
+from nputwin.kernels.point import Point
+
+LANES = 16
+"""Logical lanes, on every processor, so that sums are added in one order. LLVM fits them to its registers."""
+
+_LEAST_TASK_CYCLES = 20_000
+_MOST_TASK_CYCLES = 20_000_000
+_TASKS_PER_THREAD = 8
+
+
+class Blocks(NamedTuple):
+    """The last axis gives the columns, and all the others the rows."""
+
+    extents: tuple[Word, ...]
+    rows: Word
+    rows_per_task: Word
+    columns_per_task: Word
+    column_blocks: Word
+
+
+def split_into_blocks(tiling: Tiling, extents: Shape, cost: Dim, threads: int, multiple: int) -> tuple[Blocks, Dim, Dim]:
+    """The blocks, their number and the cycles for each. `cost` is that of one position, in vector instructions."""
+    rows, columns, cost = dims.product(extents[:-1]), extents[-1], dims.maximum(cost, 1)
+    share = dims.minimum(rows * columns // (threads * _TASKS_PER_THREAD), 16 * _MOST_TASK_CYCLES // cost)
+    size = dims.round_up(dims.maximum(share, 16 * _LEAST_TASK_CYCLES // cost + 1), multiple)
+    rows_per_task, column_blocks = dims.maximum(size // dims.maximum(columns, 1), 1), dims.ceil_div(columns, size)
+    blocks = Blocks(tiling.words_for(extents), *tiling.words_for([rows, rows_per_task, size, column_blocks]))
+    return blocks, dims.ceil_div(rows, rows_per_task) * column_blocks, dims.minimum(size, rows * columns) * cost // 16
+
+
+def unravel(number: Vector, extents: Sequence[Vector]) -> list[Vector]:
+    """The position with this number, counting along the last axis first."""
+    position = []
+    for extent in reversed(extents[1:]):
+        position.append(number % extent)
+        number = number // extent
+    return [number, *reversed(position)][: len(extents)]
+
+
+@contextmanager
+def each_row(k: Kernel, blocks: Blocks, outside: Point) -> Iterator[tuple[Point, Vector, Vector]]:
+    """Loop over this task's rows. Gives the point at the row, and where the task's columns start and stop."""
+    *leading, columns = map(k.read, blocks.extents)
+    rows_per_task, columns_per_task, column_blocks = map(k.read, blocks[2:])
+    first, start = k.task // column_blocks * rows_per_task, k.task % column_blocks * columns_per_task
+    stop = at_most(start + columns_per_task, columns)
+    counters = [k.variable(place) for place in unravel(first, leading)]
+    with k.loop(first, at_most(first + rows_per_task, k.read(blocks.rows))):
+        yield outside.at({axis: counter.value for axis, counter in enumerate(counters)}), start, stop
+        carry = k.constant(1)
+        for counter, extent in zip(reversed(counters), reversed(leading), strict=True):
+            wraps = (counter.value + carry).equals(extent)
+            counter.value, carry = select(wraps, 0, counter.value + carry), wraps.to(carry.dtype)

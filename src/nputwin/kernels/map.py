@@ -1,0 +1,57 @@
+"""`map`: any chain of elementwise operators, with broadcasts, casts and strided views, in one pass over memory."""
+
+from dataclasses import dataclass
+
+from nputwin.graph.dims import estimate
+from nputwin.jit.function import Function
+from nputwin.jit.target import Target
+from nputwin.kernels.family import Kernel, Launch, Machine, Tiling
+from nputwin.kernels.formula import Formula, describe
+from nputwin.kernels.group import Group
+from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks
+from nputwin.kernels.point import Point
+
+NAME = "map"
+
+_TOO_SHORT = 4
+"""A last axis of at most this extent would leave most lanes idle."""
+
+
+def supports(group: Group) -> str | None:
+    if group.anchor is not None or group.inner:
+        return "it takes only elementwise work"
+    return "it takes no index from data" if any(term.op == "bound" for term in group.terms) else None
+
+
+def tile(group: Group, machine: Machine) -> list[Launch]:
+    group = _with_a_long_axis_last(group.coalesced())
+    tiling = Tiling()
+    formula = describe(group, tiling, len(group.extents) - 1)
+    blocks, tasks, cycles = split_into_blocks(tiling, group.extents, formula.cost, machine.threads, 4 * LANES)
+    return [Launch(Map(formula, blocks), tiling, tasks, cycles)]
+
+
+def _with_a_long_axis_last(group: Group) -> Group:
+    axes = list(range(len(group.extents)))
+    long = [axis for axis in axes if estimate(group.extents[axis]) > _TOO_SHORT]
+    if not long or long[-1] == axes[-1]:
+        return group
+    axes.append(axes.pop(long[-1]))
+    return group.with_axes(axes, [group.extents[axis] for axis in axes], 0)
+
+
+@dataclass(frozen=True)
+class Map:
+    formula: Formula
+    blocks: Blocks
+
+    def emit(self, target: Target) -> Function:
+        k, stores = Kernel(target), self.formula.stores
+        with each_row(k, self.blocks, Point(k, self.formula)) as (row, start, stop):
+            row.hoist(number for number, _ in stores)
+            for strip in k.strips(start, stop, LANES):
+                point = row.along(len(self.blocks.extents) - 1, strip)
+                for number, place in stores:
+                    point.store(number, place)
+        k.finish()
+        return k

@@ -1,0 +1,109 @@
+"""`row`: reductions fused with the work around them, while a row is in cache.
+
+Softmax, the norms and dynamic quantisation are all this kernel. Lanes normally run along the row. Where the rows
+are very short, or lie side by side in memory, each lane takes a row of its own instead.
+"""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from nputwin.graph import dims
+from nputwin.graph.dims import is_literal
+from nputwin.jit.function import Function, Index
+from nputwin.jit.memory import Pointer
+from nputwin.jit.target import Target
+from nputwin.jit.vector import Vector, at_most
+from nputwin.kernels.family import Kernel, Launch, Machine, Tiling, Word
+from nputwin.kernels.formula import Formula, describe
+from nputwin.kernels.group import Group
+from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks
+from nputwin.kernels.point import Point
+from nputwin.kernels.reducers import Pass, Reducer, passes_of
+
+NAME = "row"
+
+_STRIPS_PER_BLOCK = 256
+_SHORT_ROW = 4
+
+
+def supports(group: Group) -> str | None:
+    return None if group.anchor is None and group.inner else "it takes only reductions and the work around them"
+
+
+def tile(group: Group, machine: Machine) -> list[Launch]:
+    group, tiling = group.coalesced(), Tiling()
+    outer, inner = group.extents[: -group.inner], group.extents[-group.inner :]
+    across = lanes_take_rows(group)
+    formula = describe(group, tiling, len(outer) - 1 if across else len(group.extents) - 1)
+    length = dims.product(inner[:-1]) * (inner[-1] if across else dims.round_up(inner[-1], LANES))
+    saved = sum(formula.instructions[n].dtype.itemsize for sweep in passes_of(formula, not across) for n in sweep.saves)
+    cost = length * formula.cost + (0 if across else 1000)
+    blocks, tasks, cycles = split_into_blocks(tiling, outer, cost, machine.threads, LANES if across else 1)
+    routine = Row(formula, blocks, tiling.words_for(inner), tiling.word(length), across)
+    return [Launch(routine, tiling, tasks, cycles, length * saved)]
+
+
+def lanes_take_rows(group: Group) -> bool:
+    """This sets the order of addition, so it looks at the graph alone: not at the processor, nor at a run."""
+    last_outer, length = len(group.extents) - group.inner - 1, dims.product(group.extents[-group.inner :])
+    if is_literal(group.extents[last_outer], 1):
+        return False
+    loads = [term.access.strides for term in group.terms if term.op == "load" and term.access is not None]
+    moving = [strides for strides in loads if not is_literal(strides[-1], 0) and not is_literal(strides[last_outer], 0)]
+    side_by_side = bool(moving) and all(is_literal(strides[last_outer], 1) for strides in moving)
+    return side_by_side or (isinstance(length, int) and length <= _SHORT_ROW)
+
+
+@dataclass(frozen=True)
+class Row:
+    formula: Formula
+    blocks: Blocks
+    inner_extents: tuple[Word, ...]
+    padded_length: Word
+    across: bool
+
+    def emit(self, target: Target) -> Function:
+        k, formula = Kernel(target), self.formula
+        passes, extents = passes_of(formula, not self.across), list(map(k.read, self.inner_extents))
+        saved: dict[int, Pointer] = {}
+        offset_bytes: Index = 0
+        for number in (number for sweep in passes for number in sweep.saves):
+            saved[number] = k.scratch(formula.instructions[number].dtype, offset_bytes)
+            offset_bytes = k.read(self.padded_length) * saved[number].dtype.itemsize + offset_bytes
+        with each_row(k, self.blocks, Point(k, formula)) as (rows, start, stop):
+            for strip in k.strips(start, stop, LANES if self.across else 1):
+                row = rows.along(len(self.blocks.extents) - 1, strip)
+                for sweep in passes:
+                    self._sweep(k, row, sweep, extents, saved)
+                for number, place in formula.stores:
+                    if not place.axes() & formula.inner:
+                        row.store(number, place)
+        k.finish()
+        return k
+
+    def _sweep(self, k: Kernel, row: Point, sweep: Pass, extents: list[Vector], saved: dict[int, Pointer]) -> None:
+        instructions, lanes = self.formula.instructions, 1 if self.across else LANES
+        *leading_axes, last_axis = sorted(self.formula.inner)
+        row.hoist(sweep.roots(self.formula))
+        reducers = {number: Reducer(k, instructions[number], LANES) for number in sweep.reductions}
+        with ExitStack() as loops:
+            line, line_number = row, k.constant(0)
+            for axis, extent in zip(leading_axes, extents, strict=False):
+                line = line.at({axis: loops.enter_context(k.loop(0, extent))})
+                line_number = line_number * extent + line.position[axis]
+            line_start = line_number * ((extents[-1] + (lanes - 1)) & -lanes)
+            block = loops.enter_context(k.loop(0, extents[-1], _STRIPS_PER_BLOCK * lanes))
+            for strip in k.strips(block, at_most(block + _STRIPS_PER_BLOCK * lanes, extents[-1]), lanes):
+                point = line.along(last_axis, strip)
+                for number in sweep.restores:  # scratch is padded to whole strips
+                    point.values[number] = (saved[number] + line_start + strip.start).load(LANES)
+                for number, reducer in reducers.items():
+                    reducer.include(point.value(instructions[number].operands[0]), strip)
+                for number in sweep.saves:
+                    (saved[number] + line_start + strip.start).store(point.value(number).splat(LANES))
+                for number, place in sweep.stores:
+                    point.store(number, place)
+            for reducer in reducers.values():
+                reducer.end_block()
+        for number, reducer in reducers.items():
+            row.values[number] = reducer.lanes if self.across else reducer.lanes.fold(reducer.combine)

@@ -1,0 +1,20 @@
+"""Write extents that were found to be equal in one way throughout a graph."""
+
+from nputwin.graph.core import Graph, Node, Value
+from nputwin.graph.dims import Assumptions, map_dims
+from nputwin.graph.types import TensorType
+from nputwin.passes.rewrite import Rewriter
+
+
+def resolve_extents(graph: Graph, assumptions: Assumptions) -> Graph:
+    def leaf(value: Value) -> Value:
+        if value.data is not None:
+            return value
+        return Value(TensorType(value.dtype, map_dims(value.shape, assumptions.simplify)))
+
+    def rule(node: Node, inputs: list[Value]) -> tuple[Value, ...]:
+        attributes = {name: map_dims(item, assumptions.simplify) for name, item in node.attributes.items()}
+        return rewriter.add(node.op, inputs, node, **attributes)
+
+    rewriter = Rewriter(graph, leaf)
+    return rewriter.run(rule) if assumptions.replacements else graph

@@ -1,0 +1,44 @@
+"""The one traversal that passes share."""
+
+from collections.abc import Callable, Sequence
+
+from nputwin.graph.core import Graph, Node, Value
+from nputwin.ops.core import make_node
+
+
+class Rewriter:
+    """Builds a new graph while an old one is walked. The old graph is left as it was."""
+
+    def __init__(self, old: Graph, leaf: Callable[[Value], Value] = lambda value: value) -> None:
+        self._old, self._leaf = old, leaf
+        self._new: dict[Value, Value] = {}
+        self._nodes: list[Node] = []
+
+    def add(self, op: str, inputs: Sequence[Value], like: Node, **attributes: object) -> tuple[Value, ...]:
+        """Add a node that stands for the same source node as `like`."""
+        self._nodes.append(make_node(op, inputs, attributes, like.source))
+        return self._nodes[-1].outputs
+
+    def run(self, rule: Callable[[Node, list[Value]], Sequence[Value]]) -> Graph:
+        """`rule` gets each old node with its new operands, and returns the values that replace its outputs."""
+        for node in live_nodes(self._old):
+            self._new.update(zip(node.outputs, rule(node, list(map(self._renamed, node.inputs))), strict=True))
+        graph = Graph(list(map(self._renamed, self._old.inputs)), self._nodes, [])
+        graph.outputs = list(map(self._renamed, self._old.outputs))
+        graph.nodes = live_nodes(graph)
+        return graph
+
+    def _renamed(self, value: Value) -> Value:
+        if value not in self._new:
+            self._new[value] = self._leaf(value)
+        return self._new[value]
+
+
+def live_nodes(graph: Graph) -> list[Node]:
+    """The nodes that the outputs depend on, in order."""
+    needed, nodes = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            nodes.append(node)
+            needed.update(node.inputs)
+    return nodes[::-1]

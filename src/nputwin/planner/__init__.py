@@ -1,0 +1,1 @@
+"""From a core graph to a plan: fused groups, their kernels, and a place for every buffer."""

@@ -1,0 +1,216 @@
+"""Deciding which nodes run together.
+
+Nodes are visited from the last to the first, so all of a value's readers are known when its turn comes. A value is
+computed inside its reader's loop nest if that repeats no work. If others read it too, the earliest reader also stores
+it. Otherwise it gets a nest of its own. Fusion never changes a rounding, so it is only a matter of speed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nputwin.graph.core import Node, Value
+from nputwin.graph.dims import Dim, estimate, is_literal, product
+from nputwin.kernels import ANCHORS, TAKES_AN_EPILOGUE
+from nputwin.kernels.arithmetic import why_not_fusible
+from nputwin.kernels.group import Access
+from nputwin.ops.core import CORE
+from nputwin.planner.indexing import Affine, IndexMap, along, axes_used, dense, through_view
+from nputwin.planner.layouts import Layouts, is_empty
+
+_MOST_NODES = 96
+"""In one nest. It bounds the time to compile a kernel, and the depth of the recursion that writes it."""
+
+Time = tuple[float, int]
+"""A place in the order of steps: a node's position, and then that of a part of a concatenation."""
+
+
+class Store(NamedTuple):
+    value: Value
+    index_map: IndexMap
+    layout: Access
+
+
+@dataclass(eq=False)
+class Nest:
+    """A loop nest. It has no axis of extent 1, and its `inner` axes come last."""
+
+    time: Time
+    extents: list[Dim]
+    inner: int = 0
+    stores: list[Store] = field(default_factory=list)
+    nodes: dict[Node, None] = field(default_factory=dict)
+    anchor: tuple[Node, IndexMap] | None = None
+
+    @property
+    def outer(self) -> int:
+        return len(self.extents) - self.inner
+
+    def reduced_index(self, node: Node, index: IndexMap) -> IndexMap:
+        """The index into a reduction's input, given that into its result."""
+        inner, shape = iter(range(self.outer, len(self.extents))), node.inputs[0].shape
+        is_reduced = (axis in node.attributes["axes"] and not is_literal(n, 1) for axis, n in enumerate(shape))
+        return tuple(along(next(inner)) if reduced else entry for reduced, entry in zip(is_reduced, index, strict=True))
+
+
+class Uncompiled(NamedTuple):
+    """A node that runs as its NumPy reference."""
+
+    time: Time
+    node: Node
+    reason: str
+
+
+def fuse(layouts: Layouts) -> list[Nest | Uncompiled]:
+    """The steps that compute the graph's outputs, in order."""
+    fusion = _Fusion()
+    for buffer in layouts.output_buffers:
+        fusion.need_in_memory(buffer, (math.inf, 0))
+    for position, node in reversed(list(enumerate(layouts.graph.nodes))):
+        fusion.visit(node, position)
+    return sorted(fusion.steps, key=lambda step: step.time)
+
+
+class _Fusion:
+    def __init__(self) -> None:
+        self.steps: list[Nest | Uncompiled] = []
+        self._readers: dict[Value, dict[Nest, dict[IndexMap, None]]] = defaultdict(dict)
+        self._needed_by: dict[Value, Time] = {}
+
+    def need_in_memory(self, value: Value, time: Time) -> None:
+        self._needed_by[value] = min(time, self._needed_by.get(value, time))
+
+    def _read(self, value: Value, nest: Nest, index: IndexMap) -> None:
+        self._readers[value].setdefault(nest, {})[index] = None
+
+    def visit(self, node: Node, position: int) -> None:
+        if not any(value in self._readers or value in self._needed_by for value in node.outputs):
+            return
+        readers = self._readers.pop(node.output, {})
+        if CORE[node.op].kind == "view":
+            self._pass_through(node, readers)
+        elif node.op not in ANCHORS and (reason := why_not_fusible(node)):
+            self.steps.append(Uncompiled((position, 0), node, reason))
+            for value in node.inputs:
+                self.need_in_memory(value, (position, 0))
+        elif node.op == "concat":
+            self._concatenate(node, position)
+        elif _is_free(node) and node.output not in self._needed_by:
+            for nest, indices in readers.items():
+                self._include(node, nest, list(indices))
+        elif not readers or not self._join_a_reader(node, readers):
+            nest, index = self._new_nest(node.output, dense(node.output), (position, 0))
+            if node.op == "reduce":
+                self._make_room_for_reduction(node, nest, index)
+            self._include(node, nest, [index])
+
+    def _pass_through(self, view: Node, readers: dict[Nest, dict[IndexMap, None]]) -> None:
+        for nest, indices in readers.items():
+            for index in indices:
+                if (inner := through_view(view, index)) is None:
+                    self.need_in_memory(view.output, nest.time)
+                else:
+                    self._read(view.inputs[0], nest, inner)
+        if view.output in self._needed_by:
+            self.need_in_memory(view.inputs[0], self._needed_by[view.output])
+
+    def _new_nest(self, value: Value, layout: Access, time: Time) -> tuple[Nest, IndexMap]:
+        extents = [extent for extent in value.shape if not is_literal(extent, 1)]
+        axes = iter(range(len(extents)))
+        index = tuple(Affine() if is_literal(extent, 1) else along(next(axes)) for extent in value.shape)
+        nest = Nest(time, extents, stores=[Store(value, index, layout)])
+        if not is_empty(value):
+            self.steps.append(nest)
+        return nest, index
+
+    def _concatenate(self, node: Node, position: int) -> None:
+        """Each part is computed straight into its place."""
+        layout, axis = dense(node.output), node.attributes["axis"]
+        for number, part in enumerate(node.inputs):
+            self._read(part, *self._new_nest(part, layout, (position, number)))
+            layout = layout._replace(offset=layout.offset + part.shape[axis] * layout.strides[axis])
+
+    def _include(self, node: Node, nest: Nest, indices: list[IndexMap]) -> None:
+        nest.nodes[node] = None
+        for index in indices:
+            operands = node.inputs
+            if node.op in ANCHORS:
+                nest.anchor, operands = (node, index), ()
+                for value in node.inputs:
+                    self.need_in_memory(value, nest.time)
+            elif node.op == "gather":
+                self.need_in_memory(operands[0], nest.time)
+                operands, index = operands[1:], index[: len(operands[1].shape)]
+            elif node.op == "reduce":
+                index = nest.reduced_index(node, index)
+            for value in operands:
+                self._read(value, nest, index)
+
+    def _join_a_reader(self, node: Node, readers: dict[Nest, dict[IndexMap, None]]) -> bool:
+        value, nest = node.output, min(readers, key=lambda reader: reader.time)
+        indices = list(readers[nest])
+        evaluations = sum(estimate(product(nest.extents[: max(axes_used(i), default=-1) + 1])) for i in indices)
+        if len(nest.nodes) >= _MOST_NODES or evaluations > estimate(value.type.size) * _repeats_allowed(node):
+            return False
+        covered = _axes_covered(value, indices[0], nest) if len(indices) == 1 else None
+        is_shared = len(readers) > 1 or value in self._needed_by
+        if is_shared and (covered is None or self._needed_by.get(value, (math.inf, 0)) <= nest.time):
+            return False
+        if node.op in ANCHORS:
+            fits = node.op in TAKES_AN_EPILOGUE and nest.anchor is None and not nest.inner
+            if not (fits and covered == len(nest.extents) and _keeps_columns_last(indices[0], nest)):
+                return False
+        if is_shared and covered is not None and covered < len(nest.extents):  # it is stored once for each row
+            if nest.anchor is not None or (nest.inner and covered != nest.outer):
+                return False
+            nest.inner = len(nest.extents) - covered
+        if node.op == "reduce" and not (len(indices) == 1 and self._make_room_for_reduction(node, nest, indices[0])):
+            return False
+        if is_shared:
+            nest.stores.append(Store(value, indices[0], dense(value)))
+        self._include(node, nest, indices)
+        return True
+
+    def _make_room_for_reduction(self, node: Node, nest: Nest, index: IndexMap) -> bool:
+        """Make the reduced axes the nest's inner ones, if the result is used once for each row."""
+        shape, used = node.inputs[0].shape, axes_used(index)
+        reduced = [shape[axis] for axis in node.attributes["axes"] if not is_literal(shape[axis], 1)]
+        if nest.anchor is not None or used != set(range(len(used))) or (nest.inner and len(used) != nest.outer):
+            return False
+        if len(used) == len(nest.extents):
+            nest.extents += reduced
+        elif nest.extents[len(used) :] != reduced:
+            return False
+        nest.inner = len(reduced)
+        return True
+
+
+def _is_free(node: Node) -> bool:
+    """Whether computing it again for every reader costs less than storing and loading it."""
+    if node.op == "cast":
+        source, target = node.inputs[0].dtype, node.output.dtype
+        return target.itemsize > source.itemsize and not (source.is_narrow and source.bits < 16)
+    return CORE[node.op].kind == "source"
+
+
+def _repeats_allowed(node: Node) -> int:
+    """Both halves of a rotary pair read each element, and a rounding is cheaper than a pass over memory."""
+    return 2 if node.op == "cast" else 1
+
+
+def _axes_covered(value: Value, index: IndexMap, nest: Nest) -> int | None:
+    """n, if the nest's first n axes visit each element of the value exactly once."""
+    axes = []
+    for extent, (offset, factors) in zip(value.shape, index, strict=True):
+        if not is_literal(extent, 1):
+            if offset != 0 or len(factors) != 1 or factors[0][1] != 1 or nest.extents[factors[0][0]] != extent:
+                return None
+            axes.append(factors[0][0])
+    return len(axes) if sorted(axes) == list(range(len(axes))) else None
+
+
+def _keeps_columns_last(index: IndexMap, nest: Nest) -> bool:
+    return index[-1] in (Affine(), along(len(nest.extents) - 1))

@@ -1,0 +1,48 @@
+"""The working memory of runs. Each run takes its own from a pool, so a session serves many threads at once."""
+
+import os
+from functools import cache
+
+import numpy as np
+
+from nputwin.errors import LimitExceeded
+from nputwin.jit.scheduler import Job
+from nputwin.kernels.gemm.packing import aligned_empty
+
+
+@cache
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 48
+
+
+def require_memory(size_bytes: int) -> None:
+    """Refuse at once what could only end in the process being killed. It also keeps all sizes within int64."""
+    if size_bytes > _physical_memory():
+        raise LimitExceeded(f"the run needs {size_bytes:,} bytes of memory, and this machine has {_physical_memory():,}")
+
+
+class Workspace:
+    """One block: a job, then the table of buffers' addresses, then the threads' scratch and the arena."""
+
+    def __init__(self, size_bytes: int) -> None:
+        self.memory = aligned_empty(size_bytes)
+        self.words = self.memory.view(np.int64)
+        self.job = self.words[: Job.WORDS]
+        self.address: int = self.memory.ctypes.data
+        self.prepared_for: object = None
+
+
+class Workspaces:
+    def __init__(self) -> None:
+        self._idle: list[Workspace] = []
+
+    def take(self, size_bytes: int) -> Workspace:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            return Workspace(size_bytes)
+        # Growing by a margin spares a decoding loop a new block for every token.
+        return workspace if workspace.memory.size >= size_bytes else Workspace(size_bytes + size_bytes // 256 * 64)
+
+    def give_back(self, workspace: Workspace) -> None:
+        self._idle.append(workspace)

@@ -1,0 +1,77 @@
+"""Arrays as callers hand them over."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from nputwin.errors import InvalidInput
+from nputwin.formats import dtypes
+from nputwin.formats.dtypes import Array, DType
+from nputwin.graph.types import PartialType
+
+
+def as_array(item: Any, role: str, dtype: DType | None = None) -> Array:
+    """An array in native byte order, sharing memory where it can. Only Python's lists and numbers are converted."""
+    try:
+        if isinstance(item, np.ndarray | np.generic):
+            array = np.asarray(item)
+        elif hasattr(item, "__dlpack__"):
+            array = _from_dlpack(item)
+        else:
+            array = _from_python(item, dtype)
+    except (TypeError, ValueError, OverflowError, BufferError, RuntimeError) as error:
+        raise InvalidInput(f"{role} cannot be read as an array: {error}") from None
+    if array.dtype.kind in "UT":
+        return array.astype(object)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _from_dlpack(item: Any) -> Array:
+    """NumPy refuses narrow floats over DLPack, so PyTorch's cross as integers of the same size."""
+    narrow = dtypes.BY_NAME.get(str(getattr(item, "dtype", "")).removeprefix("torch."))
+    if type(item).__module__.startswith("torch") and narrow is not None:
+        import torch
+
+        item = item.detach()
+        if narrow.is_narrow:
+            return np.from_dlpack(item.view(getattr(torch, f"int{8 * narrow.itemsize}"))).view(narrow.numpy)
+    return np.from_dlpack(item)
+
+
+def _from_python(item: Any, dtype: DType | None) -> Array:
+    plain = np.asarray(item)
+    if plain.dtype == object and dtype is not dtypes.string:
+        raise TypeError(f"it is a {type(item).__name__}, not an array or a list of numbers")
+    if dtype is None or plain.dtype.kind in "UO":
+        return plain
+    array = np.asarray(item, dtype.numpy)
+    if not dtype.is_float and not np.array_equal(array, plain):
+        raise ValueError(f"its values do not fit {dtype}")
+    return array
+
+
+def checked_type(array: Array, declared: PartialType, role: str) -> PartialType:
+    """The declared type with the array's element type and rank, once the array is seen to fit it."""
+    if declared.dtype is None:
+        try:
+            declared = declared._replace(dtype=dtypes.as_dtype(array.dtype))
+        except InvalidInput as error:
+            raise error._at(role) from None
+    assert declared.dtype is not None
+    shape = (None,) * array.ndim if declared.shape is None else declared.shape
+    pairs = zip(shape, array.shape, strict=False)
+    fits = len(shape) == array.ndim and all(dim == extent for dim, extent in pairs if isinstance(dim, int))
+    if not fits or array.dtype != declared.dtype.numpy:
+        raise InvalidInput(f"{role} must be {declared}, not {array.dtype}{list(array.shape)}")
+    return PartialType(declared.dtype, shape)
+
+
+def writable_in_place(out: Mapping[str, Array], inputs: Collection[Array]) -> dict[str, Array]:
+    """Those of `out` that share no memory with an input or with each other. The rest are filled after the run."""
+    return {
+        name: array
+        for name, array in out.items()
+        if not any(np.may_share_memory(array, other) for other in inputs)
+        and not any(np.may_share_memory(array, out[other]) for other in out if other != name)
+    }

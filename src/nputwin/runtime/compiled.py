@@ -1,0 +1,195 @@
+"""The `compiled` engine: a plan is linked once, bound to each shape by arithmetic, and run as native calls."""
+
+import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from nputwin.formats import dtypes
+from nputwin.formats.dtypes import Array
+from nputwin.graph.core import Graph, Value
+from nputwin.graph.dims import Bindings, Dim
+from nputwin.jit.compiler import address_of
+from nputwin.jit.pool import shared_pool
+from nputwin.jit.scheduler import Job, Step
+from nputwin.jit.target import host_target
+from nputwin.kernels import FAMILIES
+from nputwin.kernels.family import Callee, Fault, Machine
+from nputwin.kernels.group import Access
+from nputwin.ops.core import evaluate
+from nputwin.passes.simplify import simplify
+from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan, source_names
+from nputwin.runtime.arenas import Workspace, Workspaces, require_memory
+from nputwin.runtime.engine import Executable, StepSummary
+from nputwin.runtime.reference import Interpreter
+
+_WORTH_A_THREAD = 100_000
+"""Rough cycles of work below which waking another thread costs more than it saves."""
+
+
+class CompiledEngine:
+    symbolic = True
+
+    def __init__(self, threads: int) -> None:
+        self.machine = Machine(host_target(), threads)
+        self.workspaces = Workspaces()
+        self._folded: dict[object, Value] = {}
+
+    def prepare(self, graph: Graph) -> Executable:
+        values = itertools.chain(graph.inputs, graph.outputs, *(node.inputs for node in graph.nodes))
+        if any(value.dtype is dtypes.string for value in values):
+            return Interpreter(graph, "strings cannot be held in an arena", Bindings({}))
+        return LinkedPlan(make_plan(simplify(graph, self._folded), FAMILIES, self.machine), self)
+
+
+class LinkedPlan:
+    """A plan whose kernels are loaded. Its table holds a row for each kernel step, and then all the tiling data."""
+
+    def __init__(self, plan: Plan, engine: CompiledEngine) -> None:
+        self.plan, self.engine = plan, engine
+        self.faults: list[Fault] = []
+        self.kernel_steps = [step for step in plan.steps if isinstance(step, KernelStep)]
+        listed = [*plan.graph.inputs, *plan.output_buffers, *(x for step in plan.steps for x in step.buffers())]
+        self.buffers = {buffer: number for number, buffer in enumerate(dict.fromkeys(listed))}
+        self.constants = {x: np.require(x.data, requirements="CA") for x in self.buffers if x.data is not None}
+        self.bases = np.array([x.data is not None and self.constants[x].ctypes.data for x in self.buffers], np.int64)
+        self.in_arena = np.array([self.buffers[buffer] for buffer in plan.arena.slot_of], np.intp)
+        self.slots = np.array(list(plan.arena.slot_of.values()), np.intp)
+
+        rows: list[Dim] = []
+        data: list[Dim] = []
+        for step in self.kernel_steps:
+            routine, tiling, tasks, task_cost, _ = step.launch
+            start_bytes = 8 * (Step.WORDS * len(self.kernel_steps) + len(data))
+            rows += [address_of(routine, engine.machine.target), start_bytes, tasks, task_cost]
+            data += map(self._word, tiling.words)
+        words, distinct = rows + data, dict[Dim, int]()
+        self.choices = np.array([distinct.setdefault(word, len(distinct)) for word in words], np.intp)
+        self.numbers = np.array([word if isinstance(word, int) else 0 for word in distinct], np.int64)
+        self.expressions = {number: word for word, number in distinct.items() if not isinstance(word, int)}
+        self.scratch_sizes = {step.launch.scratch_bytes for step in self.kernel_steps}
+
+    def _word(self, word: "Dim | Value | Fault | Callee") -> Dim:
+        if isinstance(word, Fault):
+            self.faults.append(word)
+            return len(self.faults)
+        if isinstance(word, Callee):
+            return address_of(word.routine, self.engine.machine.target)
+        return self.buffers[word] if isinstance(word, Value) else word
+
+    def bind(self, bindings: Bindings) -> "BoundPlan":
+        return BoundPlan(self, bindings)
+
+
+class _Stretch(NamedTuple):
+    """Consecutive kernel steps, which run as one native call."""
+
+    steps_address: int
+    tickets: int
+    helpers: int
+
+
+def _in_lines(size_bytes: int) -> int:
+    return (size_bytes + 63) // 64 * 64
+
+
+class BoundPlan:
+    def __init__(self, linked: LinkedPlan, bindings: Bindings) -> None:
+        self._linked, self._bindings, plan = linked, bindings, linked.plan
+        self._outputs = [(bindings.shape(value.shape), value.dtype.numpy) for value in plan.graph.outputs]
+        self._scratch_start = _in_lines(8 * (Job.WORDS + len(linked.buffers)))
+        self._scratch_bytes = _in_lines(max([8, *map(bindings, linked.scratch_sizes)]))
+        slots = (_in_lines(max(map(bindings, sizes))) for sizes in plan.arena.sizes_bytes)
+        arena_start = self._scratch_start + self._scratch_bytes * linked.engine.machine.threads
+        *starts, self._size_bytes = itertools.accumulate(slots, initial=arena_start)
+        require_memory(self._size_bytes + sum(bindings(x.type.size) * x.dtype.itemsize for x in plan.graph.outputs))
+        self._offsets = np.array(starts, np.int64)[linked.slots]
+
+        numbers = linked.numbers.copy()
+        numbers[list(linked.expressions)] = list(map(bindings, linked.expressions.values()))
+        self._table = numbers[linked.choices]
+        rows = self._table[: Step.WORDS * len(linked.kernel_steps)].reshape(-1, Step.WORDS)
+        rows[:, Step.TILING] += self._table.ctypes.data
+        self._actions: list[_Stretch | NumPyStep] = []
+        for is_native, steps in itertools.groupby(plan.steps, lambda step: isinstance(step, KernelStep)):
+            if is_native:
+                count = len(list(steps))
+                self._actions.append(self._stretch(rows[:count]))
+                rows = rows[count:]
+            else:
+                self._actions += (step for step in steps if isinstance(step, NumPyStep))
+
+    def _stretch(self, rows: Array) -> _Stretch:
+        """Turn the steps' numbers of tasks into ranges of tickets."""
+        tasks = rows[:, Step.END]
+        shareable = int((np.maximum(tasks - 1, 0) * rows[:, Step.TASK_COST].astype(float)).sum())
+        helpers = min(self._linked.engine.machine.threads - 1, int(tasks.max()) - 1, shareable // _WORTH_A_THREAD)
+        return _Stretch(rows.ctypes.data, int(np.cumsum(tasks, out=tasks)[-1]), max(helpers, 0))
+
+    def run(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> list[Array]:
+        linked, results = self._linked, []
+        for given, (shape, dtype) in zip(outputs, self._outputs, strict=True):
+            is_usable = given is not None and given.shape == shape and given.dtype == dtype and given.flags.carray
+            results.append(given if given is not None and is_usable else np.empty(shape, dtype))
+        arrays = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs] + results
+        workspace = linked.engine.workspaces.take(self._size_bytes)
+        if workspace.prepared_for is not self:
+            self._prepare(workspace)
+        job, words = workspace.job, workspace.words
+        for number, array in enumerate(arrays, Job.WORDS):
+            words[number] = array.ctypes.data
+        for action in self._actions:
+            if isinstance(action, NumPyStep):
+                self._run_in_numpy(action, arrays, workspace)
+                continue
+            job[Job.NEXT :] = 0
+            job[Job.STEPS], job[Job.TICKETS], helpers = action
+            shared_pool().run(job, workspace.address, helpers)
+            if job[Job.FAULT]:
+                raise linked.faults[job[Job.FAULT] - 1].describe(int(job[Job.FOUND]), self._bindings)
+        linked.engine.workspaces.give_back(workspace)  # after an error it is dropped instead
+        return results
+
+    def _prepare(self, workspace: Workspace) -> None:
+        linked, job = self._linked, workspace.job
+        bases = workspace.words[Job.WORDS : Job.WORDS + len(linked.bases)]
+        bases[:] = linked.bases
+        bases[linked.in_arena] = self._offsets + workspace.address
+        job[Job.BASES] = workspace.address + 8 * Job.WORDS
+        job[Job.SCRATCH], job[Job.SCRATCH_BYTES] = workspace.address + self._scratch_start, self._scratch_bytes
+        workspace.prepared_for = self
+
+    def _run_in_numpy(self, step: NumPyStep, arrays: list[Array], workspace: Workspace) -> None:
+        bindings = self._bindings
+
+        def view(value: Value, layout: Access | None) -> Array:
+            buffer = layout.buffer if layout is not None and layout.buffer is not None else value
+            number, shape, dtype = self._linked.buffers[buffer], bindings.shape(value.shape), value.dtype.numpy
+            if 0 in shape:
+                return np.empty(shape, dtype)
+            if number < len(arrays) or buffer.data is not None:
+                memory = (arrays[number] if buffer.data is None else self._linked.constants[buffer]).reshape(-1)
+            else:
+                memory = workspace.memory[workspace.words[Job.WORDS + number] - workspace.address :]
+            if layout is None:
+                return np.ndarray(shape, dtype, memory.view(np.uint8))
+            strides = [bindings(stride) * dtype.itemsize for stride in layout.strides]
+            return np.ndarray(shape, dtype, memory.view(np.uint8), bindings(layout.offset) * dtype.itemsize, strides)
+
+        results = evaluate(step.node, list(map(view, step.node.inputs, step.operands)), bindings)
+        for value, result in zip(step.node.outputs, results, strict=True):
+            view(value, None)[...] = result
+
+    def summaries(self) -> list[StepSummary]:
+        return summarise(self._linked.plan, self._bindings)
+
+
+def summarise(plan: Plan, bindings: Bindings) -> list[StepSummary]:
+    summaries = []
+    for step in plan.steps:
+        results = [place.buffer for _, place in step.group.stores] if isinstance(step, KernelStep) else step.node.outputs
+        types = ", ".join(f"{x.dtype}{list(bindings.shape(x.shape))}" for x in results if x is not None)
+        kernel, reason = (step.family, "") if isinstance(step, KernelStep) else (step.node.op, step.reason)
+        summaries.append(StepSummary(kernel, types, source_names(step.nodes), reason))
+    return summaries

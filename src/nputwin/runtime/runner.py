@@ -1,0 +1,78 @@
+"""A source graph made ready to run: what sessions and the other front doors share."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from nputwin.dialects.inference import infer_types
+from nputwin.dialects.lowering import constant_values
+from nputwin.dialects.registry import resolve
+from nputwin.errors import Error, InvalidInput
+from nputwin.formats.dtypes import Array
+from nputwin.graph.source import SourceGraph, SourceNode
+from nputwin.jit.pool import MOST_THREADS, available_threads
+from nputwin.ops.checks import one_of
+from nputwin.ops.trace import Precision
+from nputwin.runtime.arrays import checked_type
+from nputwin.runtime.compiled import CompiledEngine
+from nputwin.runtime.engine import Engine, StepSummary
+from nputwin.runtime.program import Program
+from nputwin.runtime.reference import ReferenceEngine
+
+ENGINES = ("compiled", "reference", "float64")
+
+_MOST_SIGNATURES = 256
+
+
+def make_engine(name: str, threads: int | None) -> Engine:
+    if name not in ENGINES:
+        raise InvalidInput(f"engine must be {one_of(ENGINES)}, not {name!r}")
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= MOST_THREADS):
+        raise InvalidInput(f"threads must be None or an integer from 1 to {MOST_THREADS}, not {threads!r}")
+    return CompiledEngine(threads or available_threads()) if name == "compiled" else ReferenceEngine(name == "float64")
+
+
+class Runner:
+    """Checks the graph as far as can be done before a run. `types` holds what that found for each value."""
+
+    def __init__(
+        self, graph: SourceGraph, engine: Engine, precision: Mapping[SourceNode, Precision] | None = None
+    ) -> None:
+        self.graph, self._engine, self._precision = graph, engine, precision
+        self._constants = constant_values(graph.constants)
+        try:
+            self._calls = {call.node: call for call in resolve(graph.nodes_for(graph.outputs))}
+            self.types = infer_types(list(self._calls.values()), graph.inputs, self._constants)
+        except Error as error:
+            raise error._at(graph.origin) from error.__cause__
+        self._programs: dict[tuple[str, ...], Program] = {}
+        self._entries: dict[object, Any] = {}
+        self._lock = threading.Lock()
+
+    def run(
+        self,
+        wanted: tuple[str, ...],
+        arrays: dict[str, Array],
+        out: Mapping[str, Array] = {},
+        summaries: list[StepSummary] | None = None,
+    ) -> list[Array]:
+        try:
+            signature = (wanted, *[(name, array.dtype, array.shape) for name, array in arrays.items()])
+            program, stage = self._entries.get(signature) or self._enter(signature, wanted, arrays)
+            return program.run(stage, dict(arrays), out, summaries)
+        except Error as error:
+            raise error._at(self.graph.origin) from error.__cause__
+
+    def _enter(self, signature: object, wanted: tuple[str, ...], arrays: dict[str, Array]) -> Any:
+        """Check inputs of types not seen before, and find where the program starts for them."""
+        inputs = self.graph.inputs
+        types = {name: checked_type(arrays[name], x, f"input {name!r}") for name, x in inputs.items() if name in arrays}
+        with self._lock:
+            if wanted not in self._programs:
+                calls = [self._calls[node] for node in self.graph.nodes_for(wanted)]
+                self._programs[wanted] = Program(calls, self._constants, wanted, self._engine, self._precision)
+            program = self._programs[wanted]
+            if len(self._entries) >= _MOST_SIGNATURES:
+                del self._entries[next(iter(self._entries))]
+            self._entries[signature] = entry = (program, program.stage(0, types))
+        return entry

@@ -1,0 +1,150 @@
+"""Lowering a run of source nodes for the inputs at hand, into a segment that serves all inputs like them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from nputwin.dialects.lowering import as_error, lower
+from nputwin.dialects.registry import Call
+from nputwin.errors import Error, InvalidInput
+from nputwin.formats.dtypes import Array
+from nputwin.graph.core import Graph, Value
+from nputwin.graph.dims import Assumptions, Bindings, Dim, Expression, Guard, Undecided, symbol
+from nputwin.graph.source import SourceNode
+from nputwin.graph.types import PartialType, TensorType
+from nputwin.ops.checks import RuleBroken
+from nputwin.ops.trace import Precision, Trace
+from nputwin.passes.resolve import resolve_extents
+
+_SMALL = 64
+"""The most elements of an integer input that a plan treats as extents."""
+
+
+@dataclass
+class Conditions:
+    """Where a segment's symbols come from, and what its plan assumed. Inputs are given by position."""
+
+    extents: dict[str, tuple[int, int]] = field(default_factory=dict)
+    elements: dict[str, tuple[int, int]] = field(default_factory=dict)
+    contents: dict[int, bytes] = field(default_factory=dict)
+    guards: list[Guard] = field(default_factory=list)
+
+    def bindings_for(self, inputs: Sequence[Array]) -> Bindings | None:
+        """The symbols' numbers, if the plan holds for these inputs."""
+        numbers = {name: inputs[position].shape[axis] for name, (position, axis) in self.extents.items()}
+        for name, (position, index) in self.elements.items():
+            if index >= inputs[position].size:
+                return None
+            numbers[name] = inputs[position].item(index)
+        bindings = Bindings(numbers)
+        holds = all(guard.holds(bindings) for guard in self.guards)
+        return bindings if holds and all(inputs[i].tobytes() == data for i, data in self.contents.items()) else None
+
+    @property
+    def inputs_read(self) -> set[int]:
+        return {position for position, _ in self.elements.values()} | self.contents.keys()
+
+
+class Lowered(NamedTuple):
+    graph: Graph
+    conditions: Conditions
+    count: int
+    """How many of the nodes it covers."""
+    outputs: dict[str, PartialType]
+
+
+def lower_segment(
+    calls: Sequence[Call],
+    wanted: Collection[str],
+    types: Mapping[str, PartialType],
+    arrays: Sequence[Array],
+    constants: Mapping[str, Value],
+    precision: Mapping[SourceNode, Precision],
+    symbolic: bool,
+) -> Lowered:
+    """Lower as many of `calls` as can be before they run: up to one that needs data which the others compute."""
+    inputs = _Inputs(arrays, symbolic)
+    trace = Trace(inputs.assumptions, inputs.read)
+    made: dict[str, Value] = {}
+    with trace.active():
+        trace.graph.inputs = [inputs.add(name, declared) for name, declared in types.items()]
+        values = {**constants, **dict(zip(types, trace.graph.inputs, strict=True))}
+        count = 0
+        for call in calls:
+            trace.precision, inputs.reads_anything = precision.get(call.node, Precision()), count == 0
+            try:
+                if call.operator.eager:
+                    break
+                results = lower(call, values)
+            except Undecided:
+                break
+            except RuleBroken as broken:
+                raise as_error(broken, InvalidInput, call, values) from broken.__cause__
+            except Error as error:
+                raise error._at(str(call.node)) from None
+            values.update(results)
+            made.update(results)
+            count += 1
+    needed = {name for call in calls[count:] for name in call.node.inputs} | set(wanted)
+    outputs = {name: value for name, value in made.items() if name in needed}
+    trace.graph.outputs = list(outputs.values())
+    inputs.conditions.guards = list(inputs.assumptions.guards.values())
+    known = {name: _fixed_extents(value.type, symbolic) for name, value in outputs.items()}
+    return Lowered(resolve_extents(trace.graph, inputs.assumptions), inputs.conditions, count, known)
+
+
+def _fixed_extents(type_: TensorType, symbolic: bool) -> PartialType:
+    return PartialType(type_.dtype, tuple(dim if symbolic and isinstance(dim, int) else None for dim in type_.shape))
+
+
+class _Inputs:
+    """Gives symbols to a segment's inputs, and their data to the lowerings that ask for it."""
+
+    def __init__(self, arrays: Sequence[Array], symbolic: bool) -> None:
+        self._arrays, self._symbolic = arrays, symbolic
+        self._hints: dict[str, int] = {}
+        self._positions: dict[Value, int] = {}
+        self.assumptions, self.conditions = Assumptions(self._hints), Conditions()
+        self.reads_anything = False
+
+    def add(self, name: str, declared: PartialType) -> Value:
+        position = len(self._positions)
+        array, shape = self._arrays[position], list["Dim"]()
+        for axis, number in enumerate(array.shape):
+            dim = None if declared.shape is None else declared.shape[axis]
+            if not isinstance(dim, int):
+                label = f"{name}.shape[{axis}]" if dim is None else str(dim)
+                dim = self._symbol(label, number, self.conditions.extents, (position, axis))
+                # Axes that share a name are expected to be equal, but ONNX Runtime does not insist, nor do we.
+                if self._hints[label] == number:
+                    self.assumptions.is_zero(dim - symbol(label))
+            shape.append(self.assumptions.simplify(dim) if self._symbolic else int(dim))
+        assert declared.dtype is not None
+        value = Value(TensorType(declared.dtype, tuple(shape)))
+        self._positions[value] = position
+        return value
+
+    def _symbol(self, name: str, number: int, origins: dict[str, tuple[int, int]], origin: tuple[int, int]) -> Expression:
+        if name in self._hints:
+            name = f"{name}~{len(self._hints)}"
+        self._hints[name], origins[name] = number, origin
+        return symbol(name, may_be_negative=origins is self.conditions.elements)
+
+    def read(self, value: Value, directly: bool) -> Array:
+        """The data of a large or a float input is not worth a plan if the segment can end here instead."""
+        position = self._positions[value]
+        array = self._arrays[position]
+        could_be_extents = value.dtype.is_integer and not value.dtype.is_narrow and array.size <= _SMALL
+        if not (could_be_extents or directly or self.reads_anything):
+            raise Undecided
+        shape = tuple(map(int, value.shape))
+        if not (could_be_extents and self._symbolic):
+            self.conditions.contents[position] = array.tobytes()
+            return array.astype(value.dtype.numpy)
+        symbols = (
+            self._symbol(f"input{position}[{index}]", number, self.conditions.elements, (position, index))
+            for index, number in enumerate(array.reshape(-1).tolist())
+        )
+        return np.fromiter(symbols, object, array.size).reshape(shape)
