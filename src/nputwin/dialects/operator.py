@@ -88,6 +88,10 @@ class Operator:
     def attributes(self) -> dict[str, inspect.Parameter]:
         return {p.name: p for p in self._parameters if p.kind is p.KEYWORD_ONLY}
 
+    @property
+    def attribute_names(self) -> list[str]:
+        return [name for name, parameter in self.attributes.items() if parameter.annotation is not SourceNode]
+
     def is_optional(self, position: int) -> bool:
         return position < len(self.inputs) and self.inputs[position].default is not inspect.Parameter.empty
 

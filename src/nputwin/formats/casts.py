@@ -66,7 +66,7 @@ def _encode(x: Array, layout: FloatFormat, rounding: Rounding, saturate: bool) -
         middle = (steps[below] + steps[below + 1]) / 2
         up = (magnitude > middle) | ((magnitude == middle) & ((rounding == "round") | (below % 2 == 1)))
     else:
-        away = {"floor": negative, "ceil": ~negative, "trunc": False}[rounding]
+        away = {"floor": negative, "ceil": ~negative, "trunc": np.zeros_like(negative)}[rounding]
         up = (away & (magnitude > steps[below])) | (magnitude >= layout.beyond)
     codes = np.append(layout.ladder, layout.overflow_code(saturate))[below + up]
     signed = negative & (layout.has_negative_zero | (codes != 0))

@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 Dim: TypeAlias = "int | Expression"
@@ -46,26 +47,10 @@ class Expression:
         self.key = "+".join(f"{coefficient}{''.join(factors)}" for factors, coefficient in self.terms.items())
 
     def __add__(self, other: Dim) -> Dim:
-        if isinstance(other, int):
-            return _polynomial({**self.terms, (): self.terms.get((), 0) + other}, self.atoms) if other else self
-        if not isinstance(other, Expression):
-            return NotImplemented
-        terms = dict(self.terms)
-        for factors, coefficient in other.terms.items():
-            terms[factors] = terms.get(factors, 0) + coefficient
-        return _polynomial(terms, self.atoms | other.atoms)
+        return _sum(self, other) if isinstance(other, int | Expression) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, int):
-            return self if other == 1 else _polynomial({f: c * other for f, c in self.terms.items()}, self.atoms)
-        if not isinstance(other, Expression):
-            return NotImplemented
-        terms: _Terms = {}
-        for left, a in self.terms.items():
-            for right, b in other.terms.items():
-                factors = tuple(sorted(left + right))
-                terms[factors] = terms.get(factors, 0) + a * b
-        return _polynomial(terms, self.atoms | other.atoms)
+        return _product(self, other) if isinstance(other, int | Expression) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -126,6 +111,29 @@ class Expression:
         return " + ".join(parts).replace("+ -1*", "- ").replace("+ -", "- ")
 
 
+# A model's layers ask the same few questions again and again, so the answers are kept.
+@lru_cache(maxsize=4096, typed=True)
+def _sum(a: Expression, b: Dim) -> Dim:
+    terms = dict(a.terms)
+    for factors, coefficient in _terms(b).items():
+        terms[factors] = terms.get(factors, 0) + coefficient
+    return _polynomial(terms, a.atoms if isinstance(b, int) else a.atoms | b.atoms)
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _product(a: Expression, b: Dim) -> Dim:
+    terms: _Terms = {}
+    for left, x in a.terms.items():
+        for right, y in _terms(b).items():
+            factors = tuple(sorted(left + right))
+            terms[factors] = terms.get(factors, 0) + x * y
+    return _polynomial(terms, a.atoms if isinstance(b, int) else a.atoms | b.atoms)
+
+
+def _terms(dim: Dim) -> _Terms:
+    return {(): dim} if isinstance(dim, int) else dim.terms
+
+
 def _polynomial(terms: _Terms, atoms: Mapping[str, _Atom]) -> Dim:
     terms = {factors: coefficient for factors, coefficient in terms.items() if coefficient}
     return Expression(terms, atoms) if any(terms) else terms.get((), 0)
@@ -139,6 +147,7 @@ def symbol(name: str, may_be_negative: bool = False) -> Expression:
     return _atom(_Atom(f"<{'~' * may_be_negative}{name!r}>", name, may_be_negative))
 
 
+@lru_cache(maxsize=4096, typed=True)
 def _call(function: str, a: Dim, b: Dim, may_be_negative: bool) -> Expression:
     keys = ",".join(x.key if isinstance(x, Expression) else str(x) for x in (a, b))
     return _atom(_Atom(f"{function}({keys})", f"{function}({a}, {b})", may_be_negative, (a, b)))
@@ -159,8 +168,7 @@ def exact_quotient(a: Dim, b: Dim) -> Dim | None:
         return None
     if isinstance(a, int):
         return a // b if isinstance(b, int) and a % b == 0 else None if a else 0
-    divisor = b.terms if isinstance(b, Expression) else {(): b}
-    leading, scale = next(iter(divisor.items()))
+    leading, scale = next(iter(_terms(b).items()))
     quotient: Dim = 0
     while isinstance(a, Expression):
         factors, coefficient = next(iter(a.terms.items()))
@@ -251,6 +259,7 @@ class Bindings:
         return number
 
 
+@lru_cache(maxsize=4096, typed=True)
 def estimate(dim: Dim) -> int:
     """A typical size, for choices that affect speed alone. It does not depend on any run."""
     return Bindings({}, default=64)(dim)

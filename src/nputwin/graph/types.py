@@ -30,6 +30,13 @@ class PartialType(NamedTuple):
     dtype: DType | None = None
     shape: "tuple[Dim | None, ...] | None" = None
 
+    @property
+    def plain_shape(self) -> list[int | str | None] | None:
+        """The shape with each symbolic extent written out."""
+        if self.shape is None:
+            return None
+        return [dim if dim is None or isinstance(dim, int) else str(dim) for dim in self.shape]
+
     def __str__(self) -> str:
         extents = "..." if self.shape is None else ", ".join("?" if dim is None else str(dim) for dim in self.shape)
         return f"{self.dtype or '?'}[{extents}]"

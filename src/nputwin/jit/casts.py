@@ -124,10 +124,10 @@ def _narrow_float(
 
     if isinstance(layout, HiFloat8):
         exponent = _exponent(size, 1 - layout.SUBNORMAL_BIAS)
-        reach, mantissa_bits = abs(exponent), exponent.filled(0)
-        for _, exponent_bits, bits in reversed(layout.FIELDS):
-            mantissa_bits = select(reach < (1 << exponent_bits), bits, mantissa_bits)
-        step = power_of_two(exponent - mantissa_bits, x.dtype)
+        reach, precision = abs(exponent), exponent.filled(0)
+        for _, exponent_bits, mantissa_bits in reversed(layout.FIELDS):
+            precision = select(reach < (1 << exponent_bits), mantissa_bits, precision)
+        step = power_of_two(exponent - precision, x.dtype)
         size = rounded(size / step) * step
         code, overflows = _encode_hifloat8(size.to(dtypes.float32)), size > layout.largest
     else:
@@ -156,6 +156,6 @@ def _encode_hifloat8(size: Vector) -> Vector:
     for prefix, exponent_bits, mantissa_bits in reversed(HiFloat8.FIELDS):
         field = select(exponent > 0, exponent - (1 << exponent_bits) // 2, reach)
         mantissa = (size.bitcast(dtypes.int32) >> (23 - mantissa_bits)) & ((1 << mantissa_bits) - 1)
-        whole = (((field + (prefix << exponent_bits)) << mantissa_bits) | mantissa)
+        whole = ((field + (prefix << exponent_bits)) << mantissa_bits) | mantissa
         code = select(reach < (1 << exponent_bits), whole, code)
     return code

@@ -19,15 +19,15 @@ _WORD = ir.IntType(64)
 
 
 class Strip(NamedTuple):
-    """`lanes` consecutive positions of a loop. If `count` is given, only that many of them exist."""
+    """`lanes` consecutive positions of a loop. If `existing` is given, only that many of them exist."""
 
     start: Vector
     lanes: int
-    count: Vector | None = None
+    existing: Vector | None = None
 
     def mask(self) -> Vector:
-        assert self.count is not None
-        return lane_numbers(self.start.builder, self.lanes, dtypes.int32) < self.count.to(dtypes.int32)
+        assert self.existing is not None
+        return lane_numbers(self.start.builder, self.lanes, dtypes.int32) < self.existing.to(dtypes.int32)
 
     def positions(self) -> Vector:
         return self.start + lane_numbers(self.start.builder, self.lanes)

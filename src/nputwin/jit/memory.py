@@ -54,11 +54,11 @@ class Pointer:
     def load_strip(self, strip: Strip, stride: Index = 1) -> Vector:
         """The strip's elements, `stride` apart, from this one on. Lanes that do not exist are zero."""
         lanes, known = strip.lanes, stride if isinstance(stride, int) else None
-        if lanes == 1 or (strip.count is None and known == 1):
+        if lanes == 1 or (strip.existing is None and known == 1):
             return self.load(lanes)
-        if strip.count is None and known == -1:
+        if strip.existing is None and known == -1:
             return (self + (1 - lanes)).load(lanes).shuffle(range(lanes - 1, -1, -1))
-        if strip.count is None and known == 2:  # the two loads overlap, so that the second ends at the last element
+        if strip.existing is None and known == 2:  # the two loads overlap, so that the second ends at the last element
             order = [2 * lane + (2 * lane >= lanes) for lane in range(lanes)]
             return self.load(lanes).shuffle(order, (self + (lanes - 1)).load(lanes))
         if known == 1 and self.function.target.masks(self.dtype.itemsize):
@@ -70,9 +70,9 @@ class Pointer:
 
     def store_strip(self, strip: Strip, value: Vector, stride: Index = 1) -> None:
         value, is_dense = value.splat(strip.lanes), isinstance(stride, int) and stride == 1
-        if strip.lanes == 1 or (strip.count is None and is_dense):
+        if strip.lanes == 1 or (strip.existing is None and is_dense):
             self.store(value)
-        elif strip.count is None:
+        elif strip.existing is None:
             for lane in range(strip.lanes):
                 (self + stride * lane).store(value.lane(lane))
         elif is_dense and self.function.target.masks(self.dtype.itemsize):
@@ -81,7 +81,7 @@ class Pointer:
             intrinsic(self._builder, "masked.store", [stored.type, self.ir.type], ir.VoidType(), *arguments)
         else:
             staged = self._staged(value)
-            with self.function.loop(0, strip.count) as position:
+            with self.function.loop(0, strip.existing) as position:
                 (self + position * stride).store((staged + position).load())
 
     def gather(self, strip: Strip, offsets: Vector) -> Vector:
@@ -89,13 +89,13 @@ class Pointer:
         if strip.lanes == 1:
             return (self + offsets).load()
         result = self.function.constant(0, self.dtype, strip.lanes)
-        if strip.count is None:
+        if strip.existing is None:
             for lane in range(strip.lanes):
                 element = (self + offsets.lane(lane)).load()
                 result = result.like(self._builder.insert_element(result.ir, element.ir, _I32(lane)))
             return result
         staged, places = self._staged(result), self._staged(offsets.splat(strip.lanes))
-        with self.function.loop(0, strip.count) as position:
+        with self.function.loop(0, strip.existing) as position:
             (staged + position).store((self + (places + position).load()).load())
         return staged.load(strip.lanes)
 

@@ -39,7 +39,9 @@ def intrinsic(builder: Any, name: str, overloads: Sequence[Any], result: Any, *a
 def constant(builder: Any, number: float, dtype: DType, lanes: int = 1) -> Vector:
     """For a narrow type, `number` is the code."""
     element = ir.Constant(llvm_type(dtype), float(number) if dtype.is_float and not dtype.is_narrow else int(number))
-    return Vector(builder, element if lanes == 1 else ir.Constant(llvm_type(dtype, lanes), [element] * lanes), dtype, lanes)
+    return Vector(
+        builder, element if lanes == 1 else ir.Constant(llvm_type(dtype, lanes), [element] * lanes), dtype, lanes
+    )
 
 
 def _operator(floats: str, signed: str, unsigned: str = "", reflected: bool = False) -> Callable[..., Vector]:

@@ -39,7 +39,9 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     (length,), (_, result) = group.anchor.node.inputs[0].shape, group.stores[0]
     blocks = ceil_div(length, BLOCK)
     partials, first, second = Value(TensorType(dtypes.float32, (blocks,))), Tiling(), Tiling()
-    vectors = tuple((first.address(x.buffer, x.offset), first.stride(x.strides[0], (1,))) for x in group.anchor.operands)
+    vectors = tuple(
+        (first.address(x.buffer, x.offset), first.stride(x.strides[0], (1,))) for x in group.anchor.operands
+    )
     sums = BlockSums(vectors, first.word(length), first.address(partials, 0))
     total = Total(second.address(partials, 0), second.word(blocks), second.address(result.buffer, result.offset))
     task_cycles = minimum(length, BLOCK * _BLOCKS_PER_TASK) // 4

@@ -1,8 +1,8 @@
 """A group's fused expression, freed of its extents and buffers so that one kernel serves them all."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, partial
 from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from nputwin.errors import Error

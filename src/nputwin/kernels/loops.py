@@ -28,7 +28,9 @@ class Blocks(NamedTuple):
     column_blocks: Word
 
 
-def split_into_blocks(tiling: Tiling, extents: Shape, cost: Dim, threads: int, multiple: int) -> tuple[Blocks, Dim, Dim]:
+def split_into_blocks(
+    tiling: Tiling, extents: Shape, cost: Dim, threads: int, multiple: int
+) -> tuple[Blocks, Dim, Dim]:
     """The blocks, their number and the cycles for each. `cost` is that of one position, in vector instructions."""
     rows, columns, cost = dims.product(extents[:-1]), extents[-1], dims.maximum(cost, 1)
     share = dims.minimum(rows * columns // (threads * _TASKS_PER_THREAD), 16 * _MOST_TASK_CYCLES // cost)

@@ -110,7 +110,7 @@ class Point:
 
     def _check(self, step: Instruction, found: Vector, holds: Vector) -> None:
         assert step.word is not None
-        fails = ~holds if holds.lanes == 1 or self.strip.count is None else ~holds & self.strip.mask()
+        fails = ~holds if holds.lanes == 1 or self.strip.existing is None else ~holds & self.strip.mask()
         with self.k.when(fails if fails.lanes == 1 else fails.lane_bits().differs(0), likely=False):
             first = select(fails, self._lane_numbers(), self.strip.lanes) if fails.lanes > 1 else None
             lane = 0 if first is None else first.fold(OPERATIONS["minimum"][0])

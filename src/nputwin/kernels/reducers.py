@@ -26,7 +26,7 @@ class Reducer:
             self._nan = f.variable(f.constant(0, dtypes.int32 if step.dtype.bits == 32 else dtypes.int64, lanes))
 
     def include(self, x: Vector, strip: Strip) -> None:
-        x = x if strip.count is None else select(strip.mask(), x, self._identity)
+        x = x if strip.existing is None else select(strip.mask(), x, self._identity)
         if self._nan is not None:
             self._total.value = self._step(self._total.value, x)
             self._nan.value = self._nan.value | select(x.differs(x), self._nan.value.filled(-1), 0)

@@ -46,7 +46,7 @@ def transpose(x: Array, *, order: tuple[int, ...]) -> Array:
 def slice_(x: Array, *, starts: tuple[int, ...], steps: tuple[int, ...], shape: tuple[int, ...]) -> Array:
     """Element i of an axis is element `start + i * step` of x, which the lowering has shown to exist."""
     from_starts = tuple(slice(start, None, step) for start, step in zip(starts, steps, strict=True))
-    return x[(*from_starts, ...)][(*map(slice, shape), ...)]
+    return x[from_starts][tuple(map(slice, shape))]
 
 
 @define("concat", "other", _joined)
@@ -65,4 +65,4 @@ def gather(x: Array, *indices: Array, wrap: bool) -> Array:
         outside = (index >= extent) | (index < (-extent if wrap else 0))
         if outside.any():
             raise index_out_of_range(index[outside][0], extent)
-    return x[(*indices, ...)]
+    return np.asarray(x[indices], x.dtype)

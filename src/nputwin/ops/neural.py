@@ -3,7 +3,13 @@
 import math
 
 from nputwin.ops import functions as fn
-from nputwin.ops.tensor import Tensor
+from nputwin.ops.tensor import Tensor, cast
+
+
+def log1p(x: Tensor) -> Tensor:
+    """`log(1 + x)`, with the rounding of the sum divided out so that a tiny x keeps its digits."""
+    total = 1 + x
+    return fn.where(fn.equal(total, 1) | fn.equal(x, math.inf), x, fn.log(total) * (x / (total - 1)))
 
 
 def sigmoid(x: Tensor) -> Tensor:
@@ -28,7 +34,10 @@ def softmax(x: Tensor, axes: fn.Axes) -> Tensor:
 
 def log_softmax(x: Tensor, axes: fn.Axes) -> Tensor:
     shifted = x - fn.reduce_max(x, axes, keepdims=True)
-    return shifted - fn.log(fn.reduce_sum(fn.exp(shifted), axes, keepdims=True))
+    # The maximum's own 1 is kept out of the sum, where it would swamp the tiny terms that make its result.
+    is_top = fn.equal(shifted, 0)
+    others = fn.reduce_sum(fn.where(is_top, 0, fn.exp(shifted)), axes, keepdims=True)
+    return shifted - log1p(others + (fn.reduce_sum(cast(is_top, x.dtype), axes, keepdims=True) - 1))
 
 
 def reciprocal_rms(x: Tensor, axes: fn.Axes, epsilon: float) -> Tensor:

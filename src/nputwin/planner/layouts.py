@@ -41,7 +41,7 @@ def lay_out(graph: Graph) -> Layouts:
         while buffer.producer is not None and buffer.producer.op == "reshape":
             buffer = buffer.producer.inputs[0]
         if buffer.producer is None or buffer in of_views or buffer in buffers:
-            graph.nodes.append(make_node("copy", [output], {}, output.producer and output.producer.source))
+            graph.nodes.append(make_node("copy", [output], {}, output.producer.source if output.producer else None))
             buffer = graph.nodes[-1].output
         buffers[buffer] = None
     return Layouts(graph, of_views, list(buffers))

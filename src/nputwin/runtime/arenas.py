@@ -18,7 +18,9 @@ def _physical_memory() -> int:
 def require_memory(size_bytes: int) -> None:
     """Refuse at once what could only end in the process being killed. It also keeps all sizes within int64."""
     if size_bytes > _physical_memory():
-        raise LimitExceeded(f"the run needs {size_bytes:,} bytes of memory, and this machine has {_physical_memory():,}")
+        raise LimitExceeded(
+            f"the run needs {size_bytes:,} bytes of memory, and this machine has {_physical_memory():,}"
+        )
 
 
 class Workspace:

@@ -52,7 +52,7 @@ class LinkedPlan:
         self.kernel_steps = [step for step in plan.steps if isinstance(step, KernelStep)]
         listed = [*plan.graph.inputs, *plan.output_buffers, *(x for step in plan.steps for x in step.buffers())]
         self.buffers = {buffer: number for number, buffer in enumerate(dict.fromkeys(listed))}
-        self.constants = {x: np.require(x.data, requirements="CA") for x in self.buffers if x.data is not None}
+        self.constants = {x: np.require(x.data, requirements=["C", "A"]) for x in self.buffers if x.data is not None}
         self.bases = np.array([x.data is not None and self.constants[x].ctypes.data for x in self.buffers], np.int64)
         self.in_arena = np.array([self.buffers[buffer] for buffer in plan.arena.slot_of], np.intp)
         self.slots = np.array(list(plan.arena.slot_of.values()), np.intp)
@@ -188,7 +188,9 @@ class BoundPlan:
 def summarise(plan: Plan, bindings: Bindings) -> list[StepSummary]:
     summaries = []
     for step in plan.steps:
-        results = [place.buffer for _, place in step.group.stores] if isinstance(step, KernelStep) else step.node.outputs
+        results = (
+            [place.buffer for _, place in step.group.stores] if isinstance(step, KernelStep) else step.node.outputs
+        )
         types = ", ".join(f"{x.dtype}{list(bindings.shape(x.shape))}" for x in results if x is not None)
         kernel, reason = (step.family, "") if isinstance(step, KernelStep) else (step.node.op, step.reason)
         summaries.append(StepSummary(kernel, types, source_names(step.nodes), reason))

@@ -131,7 +131,13 @@ class _Stage:
     def _new_segment(self, inputs: Sequence[Array]) -> _Segment:
         program, engine = self._program, self._program.engine
         graph, conditions, count, outputs = lower_segment(
-            program.calls[self._start :], program.wanted, self.types, inputs, program.constants, program.precision, engine.symbolic
+            program.calls[self._start :],
+            program.wanted,
+            self.types,
+            inputs,
+            program.constants,
+            program.precision,
+            engine.symbolic,
         )
         segment = _Segment(conditions, engine.prepare(graph), self._start + count, outputs)
         self._segments = [*self._segments[1 - _MOST_SEGMENTS :], segment]
@@ -162,7 +168,10 @@ class _Done(NamedTuple):
     results: list[Array]
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> list[Array]:
-        return [x if x.flags.owndata and x.flags.c_contiguous and not any(x is y for y in inputs) else x.copy() for x in self.results]
+        return [
+            x if x.flags.owndata and x.flags.c_contiguous and not any(x is y for y in inputs) else x.copy()
+            for x in self.results
+        ]
 
     def summaries(self) -> list[StepSummary]:
         types = ", ".join(f"{x.dtype}{list(x.shape)}" for x in self.results)

@@ -43,7 +43,9 @@ class Interpreter:
 
         last_reader = {value: node for node in graph.nodes for value in node.inputs} | dict.fromkeys(graph.outputs)
         for node in graph.nodes:
-            arrays.update(zip(node.outputs, evaluate(node, list(map(array_of, node.inputs)), self.bindings), strict=True))
+            arrays.update(
+                zip(node.outputs, evaluate(node, list(map(array_of, node.inputs)), self.bindings), strict=True)
+            )
             for value in node.inputs:
                 if last_reader[value] is node:
                     arrays.pop(value, None)
@@ -51,7 +53,12 @@ class Interpreter:
 
     def summaries(self) -> list[StepSummary]:
         return [
-            StepSummary(node.op, f"{node.output.dtype}{list(self.bindings.shape(node.output.shape))}", source_names([node]), self.reason)
+            StepSummary(
+                node.op,
+                f"{node.output.dtype}{list(self.bindings.shape(node.output.shape))}",
+                source_names([node]),
+                self.reason,
+            )
             for node in self.graph.nodes
             if CORE[node.op].kind not in ("view", "source")
         ]

@@ -1,7 +1,7 @@
 """A source graph made ready to run: what sessions and the other front doors share."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from nputwin.dialects.inference import infer_types

@@ -50,7 +50,7 @@ class Conditions:
 class Lowered(NamedTuple):
     graph: Graph
     conditions: Conditions
-    count: int
+    covered: int
     """How many of the nodes it covers."""
     outputs: dict[str, PartialType]
 
@@ -126,7 +126,9 @@ class _Inputs:
         self._positions[value] = position
         return value
 
-    def _symbol(self, name: str, number: int, origins: dict[str, tuple[int, int]], origin: tuple[int, int]) -> Expression:
+    def _symbol(
+        self, name: str, number: int, origins: dict[str, tuple[int, int]], origin: tuple[int, int]
+    ) -> Expression:
         if name in self._hints:
             name = f"{name}~{len(self._hints)}"
         self._hints[name], origins[name] = number, origin

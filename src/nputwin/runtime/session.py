@@ -149,5 +149,4 @@ def _describe(name: str, type_: PartialType, fallback: PartialType) -> ValueInfo
     dtype, shape = type_.dtype or fallback.dtype, fallback.shape if type_.shape is None else type_.shape
     if shape is not None and fallback.shape is not None and len(fallback.shape) == len(shape):
         shape = tuple(other if dim is None else dim for dim, other in zip(shape, fallback.shape, strict=True))
-    extents = None if shape is None else [dim if dim is None or isinstance(dim, int) else str(dim) for dim in shape]
-    return ValueInfo(name, extents, dtype and type_name(dtype))
+    return ValueInfo(name, PartialType(dtype, shape).plain_shape, type_name(dtype) if dtype else None)

@@ -14,7 +14,7 @@ from nputwin.ops.tensor import Tensor, cast
 class RowGroups(NamedTuple):
     """Runs of consecutive rows that share parameters. The tensors have the rows' shape and a last axis of 1."""
 
-    count: Dim
+    number: Dim
     ids: Tensor
     covered: Tensor
     """False for the rows past the last group."""

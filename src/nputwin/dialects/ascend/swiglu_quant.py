@@ -77,7 +77,7 @@ def _per_row(name: str, table: Tensor, width: Dim, groups: RowGroups | None, or_
     """A parameter given as `[width]` or `[G, width]` (or `[1]`, `[G]` or `[G, 1]`), ready to broadcast to the rows."""
     rows = table
     if table.rank == 1:
-        is_per_group = or_scalar and groups is not None and may_equal(table.shape[0], groups.count)
+        is_per_group = or_scalar and groups is not None and may_equal(table.shape[0], groups.number)
         rows = table[:, None] if is_per_group else table[None]
     fits = rows.rank == 2 and (may_equal(rows.shape[1], width) or (or_scalar and may_equal(rows.shape[1], 1)))
     fits = fits and (groups is not None or may_equal(rows.shape[0], 1))

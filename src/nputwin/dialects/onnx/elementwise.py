@@ -134,6 +134,7 @@ def convert(x: Tensor, dtype: DType, saturate: bool, round_mode: str) -> Tensor:
     modes: dict[str, Rounding] = {"up": "ceil", "down": "trunc", "nearest": "round"}
     require_choice(modes, round_mode=round_mode)
     if dtype.is_integer and dtype.is_narrow and x.dtype.is_float:
-        x = cast(x, dtypes.int32)  # the standard keeps the low bits
+        x, (least, greatest) = cast(x, dtypes.int32), dtype.limits
+        x = fn.where((x >= least) & (x <= greatest), x, 0)  # undefined in the standard's text, and 0 in its tests
     rounding = modes[round_mode] if dtype is dtypes.float8_e8m0fnu else None
     return cast(x, dtype, rounding=rounding, saturate=saturate and dtype.is_float)

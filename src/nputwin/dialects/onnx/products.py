@@ -2,6 +2,7 @@
 
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.formats import dtypes
+from nputwin.graph.source import SourceNode
 from nputwin.ops import functions as fn
 from nputwin.ops.checks import require
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
@@ -22,14 +23,16 @@ def gemm(
     beta: float = 1.0,
     transA: bool = False,
     transB: bool = False,
+    node: SourceNode,
 ) -> Tensor:
     def scaled(x: Tensor, factor: float) -> Tensor:
         if a.dtype.is_integer and (alpha, beta) != (1, 1):
             x = cast(x, dtypes.float64)
         return x if factor == 1 else x * factor
 
-    require(a.rank == b.rank == 2, "a and b must be matrices", a=a, b=b)
-    y = scaled(fn.matmul(a.transpose(1, 0) if transA else a, b.transpose(1, 0) if transB else b), alpha)
+    require(b.rank == 2, "b must be a matrix", b=b)
+    require(a.rank == 2 or node.version >= 29, "before opset 29, a must be a matrix", a=a)
+    y = scaled(fn.matmul(fn.move_axis(a, -1, -2) if transA and a.rank > 1 else a, b.transpose(1, 0) if transB else b), alpha)
     if c is not None and beta != 0:
         y = y + scaled(widen(c), beta).broadcast_to(y.shape)
     return round_to(y, a.dtype)

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import external_data_helper, numpy_helper
@@ -34,7 +35,9 @@ def _parse(model: object) -> onnx.ModelProto:
     if not isinstance(model, Path | bytes | bytearray | memoryview):
         raise InvalidInput(f"model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
     try:
-        return onnx.ModelProto.FromString(model.read_bytes() if isinstance(model, Path) else bytes(model))
+        # NumPy reads into huge pages, which halves the time to load a large file.
+        data: Any = np.fromfile(model, np.uint8).data if isinstance(model, Path) else bytes(model)
+        return onnx.ModelProto.FromString(data)
     except OSError as error:
         raise InvalidInput(f"cannot be read: {error.strerror}") from None
     except DecodeError:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from nputwin.dialects.onnx.schema import dialect
+from nputwin.errors import Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 from nputwin.graph import dims
@@ -61,7 +62,7 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     first, last, step = map(scalar_of, (start, limit, delta))
     require(may_differ(step, 0) if delta.dtype.is_integer else step != 0, "delta cannot be 0", delta=step)
     if start.dtype.is_float:
-        count = math.ceil((float(last) - float(first)) / float(step))
+        count: Dim = math.ceil((float(last) - float(first)) / float(step))
     else:
         count = dims.ceil_div(last - first, step) if step > 0 else dims.ceil_div(first - last, -step)
     steps = cast(fn.arange(count if may_be_at_most(0, count) else 0), widen(start).dtype)
@@ -143,5 +144,6 @@ def dropout(
     x: Tensor, rate: Tensor | None = None, training_mode: Tensor | None = None, *, ratio: float = 0.5, seed: int = 0
 ) -> tuple[Tensor, Tensor]:
     drops = training_mode is not None and scalar_of(training_mode) and (rate is None or scalar_of(rate) != 0)
-    require(not drops, "dropping at random is for training, which is out of scope", training_mode=True)
+    if drops:
+        raise Unsupported("dropping at random is for training, which is out of scope")
     return x, fn.full(x.shape, True, dtypes.bool_)

@@ -95,7 +95,9 @@ def _packed(b: Access, step: Dim, shape: Shape, width: int, machine: Machine) ->
     key = (b.buffer, *numbers, width)
     if key not in machine.packed:
         first = np.ascontiguousarray(data).reshape(-1)[offset:]
-        matrix = np.lib.stride_tricks.as_strided(first.view(f"u{data.itemsize}"), (depth, columns), [s * data.itemsize for s in strides])
+        matrix = np.lib.stride_tricks.as_strided(
+            first.view(f"u{data.itemsize}"), (depth, columns), [s * data.itemsize for s in strides]
+        )
         panels = pack_weights(matrix, width).view(data.dtype)
         machine.packed[key] = Value(TensorType.of(panels), data=panels)
     return machine.packed[key]

@@ -100,7 +100,9 @@ class _Tile(NamedTuple):
     def emit(self, first_row: Vector, height: int, unroll: int, ahead: _Prefetch | None) -> None:
         f, (_, vectors, lanes), dtype = self.f, self.block, self.c.dtype
         lines = [self.a + (first_row + row) * self.a_strides[0] for row in range(height)]
-        places = {(r, v): self.c + (first_row + r) * self.c_stride + v * lanes for r in range(height) for v in range(vectors)}
+        places = {
+            (r, v): self.c + (first_row + r) * self.c_stride + v * lanes for r in range(height) for v in range(vectors)
+        }
         sums = {key: f.variable(f.constant(0, dtype, lanes)) for key in places}
         with f.when(self.continues):
             for key, place in places.items():

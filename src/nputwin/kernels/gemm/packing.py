@@ -40,7 +40,9 @@ def emit_packing(
 
     def copy_rows(start: Index, strip: Strip) -> None:
         with f.loop(start, depth) as row:
-            (panel + row * width).store(cast((b + row * row_stride).load_strip(strip, column_stride), panel.dtype, f.target))
+            (panel + row * width).store(
+                cast((b + row * row_stride).load_strip(strip, column_stride), panel.dtype, f.target)
+            )
 
     for is_whole in f.branches(columns >= width):
         done: Index = 0

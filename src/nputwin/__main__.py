@@ -1,0 +1,3 @@
+from nputwin.cli import main
+
+main()

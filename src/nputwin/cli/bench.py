@@ -1,0 +1,92 @@
+"""`nputwin bench`."""
+
+import math
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from typing import Annotated
+
+import numpy as np
+import typer
+
+from nputwin.cli import options
+from nputwin.cli.files import read_inputs
+from nputwin.cli.output import print_json, print_table
+from nputwin.errors import InvalidInput
+from nputwin.formats import dtypes
+from nputwin.formats.casts import cast
+from nputwin.formats.dtypes import Array
+from nputwin.graph.types import PartialType
+from nputwin.runtime.arenas import require_memory
+from nputwin.runtime.session import InferenceSession
+
+
+def bench(
+    model: options.Model,
+    inputs: options.Inputs = None,
+    dims: Annotated[
+        list[str] | None, typer.Option("--dim", metavar="NAME=N", help="A named extent of the inputs that are made up.")
+    ] = None,
+    runs: Annotated[int, typer.Option(min=1, metavar="N", help="How many runs to time.")] = 20,
+    engine: options.Engine = "compiled",
+    threads: options.Threads = None,
+    strict: options.Strict = False,
+    plugins: options.Plugins = None,
+    as_json: options.Json = False,
+) -> None:
+    """Time a model. Inputs that are not given are made up: random floats, integer ones, and false."""
+    started = time.perf_counter()
+    session = InferenceSession(model, engine=engine, threads=threads, strict=strict, plugins=plugins or ())
+    load_seconds, declared = time.perf_counter() - started, session._graph.inputs
+    feed = read_inputs(inputs or (), declared)
+    extents = _named_extents(dims or (), feed, declared)
+    feed |= {x.name: _made_up(x.name, declared[x.name], extents) for x in session.get_inputs() if x.name not in feed}
+    seconds = []
+    for _ in range(runs + 1):
+        started = time.perf_counter()
+        session.run(None, feed)
+        seconds.append(time.perf_counter() - started)
+    first, *rest = seconds
+    times = {
+        "load": load_seconds,
+        "first": first,
+        "median": statistics.median(rest),
+        "least": min(rest),
+        "most": max(rest),
+    }
+    if as_json:
+        print_json({"runs": runs} | {f"{name}_ms": 1000 * value for name, value in times.items()})
+    else:
+        print_table([f"{name} (ms)" for name in times], [[f"{1000 * value:.3f}" for value in times.values()]])
+
+
+def _named_extents(
+    given: Sequence[str], feed: Mapping[str, Array], declared: Mapping[str, PartialType]
+) -> dict[str, int]:
+    names = {dim for type_ in declared.values() for dim in type_.plain_shape or () if isinstance(dim, str)}
+    extents = {
+        dim: extent
+        for name in feed.keys() & declared.keys()
+        for dim, extent in zip(declared[name].plain_shape or (), feed[name].shape, strict=False)
+        if isinstance(dim, str)
+    }
+    for assignment in given:
+        name, _, number = assignment.rpartition("=")
+        if name not in names or not number.isdecimal():
+            raise InvalidInput(f"--dim takes NAME=N for a name among {sorted(names)}, not {assignment!r}")
+        extents[name] = int(number)
+    return extents
+
+
+def _made_up(name: str, declared: PartialType, extents: Mapping[str, int]) -> Array:
+    dtype, shape = declared.dtype, declared.plain_shape
+    if dtype is None or dtype is dtypes.string or shape is None or None in shape:
+        raise InvalidInput(f"input {name!r} is {declared}, which cannot be made up; give it with -i")
+    if missing := dict.fromkeys(dim for dim in shape if isinstance(dim, str) and dim not in extents):
+        raise InvalidInput(f"input {name!r} is {declared}; give it with -i, or add --dim {'=N --dim '.join(missing)}=N")
+    sizes = [dim if isinstance(dim, int) else extents[str(dim)] for dim in shape]
+    require_memory(8 * math.prod(sizes))
+    numbers = (
+        np.random.default_rng(0).standard_normal(sizes) if dtype.is_float else np.full(sizes, float(dtype.is_integer))
+    )
+    return cast(numbers, dtypes.float64, dtype)

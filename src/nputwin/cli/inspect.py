@@ -1,0 +1,58 @@
+"""`nputwin inspect`."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from nputwin.cli import options
+from nputwin.cli.output import print_json, print_table
+from nputwin.dialects import registry
+from nputwin.dialects.custom import load_plugins
+from nputwin.dialects.inference import infer_types
+from nputwin.dialects.lowering import constant_values
+from nputwin.errors import Error, Unsupported
+from nputwin.graph.types import PartialType
+from nputwin.runtime.session import read_model
+
+
+def inspect(model: options.Model, plugins: options.Plugins = None, as_json: options.Json = False) -> None:
+    """Show each node's inferred types and shapes, and every unsupported operator."""
+    load_plugins(plugins or ())
+    graph = read_model(model)
+    try:
+        calls = [registry.bind(node, operator) for node in graph.nodes if (operator := registry.find(node))]
+        inferred = infer_types(calls, graph.inputs, constant_values(graph.constants))
+    except Error as error:
+        raise error._at(graph.origin) from None
+    supported, missing = {call.node for call in calls}, registry.unregistered(graph.nodes)
+    types = {name: PartialType() for node in graph.nodes for name in node.outputs} | inferred
+
+    if as_json:
+        nodes = [
+            {
+                "name": node.label,
+                "domain": node.domain,
+                "op_type": node.op_type,
+                "supported": node in supported,
+                "outputs": _described(node.outputs, types),
+            }
+            for node in graph.nodes
+        ]
+        print_json(
+            {"inputs": _described(graph.inputs, types), "nodes": nodes, "outputs": _described(graph.outputs, types)}
+        )
+    else:
+        rows = [(name, "(input)", str(type_)) for name, type_ in graph.inputs.items()]
+        for node in graph.nodes:
+            results = ", ".join(str(types[name]) for name in node.outputs if name)
+            rows.append((node.label, node.qualified_type, results if node in supported else "not supported"))
+        print_table(("name", "operator", "type"), [*rows, *((x, "(output)", types[x]) for x in graph.outputs)])
+    if missing:
+        raise Unsupported("\n  ".join(missing))._at(graph.origin)
+
+
+def _described(names: Iterable[str], types: Mapping[str, PartialType]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "dtype": types[name].dtype and str(types[name].dtype), "shape": types[name].plain_shape}
+        for name in names
+        if name
+    ]

@@ -1,0 +1,18 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.", show_default=False)]
+Inputs = Annotated[
+    list[str] | None, typer.Option("--input", "-i", metavar="NAME=FILE.npy", help="An input. Repeat it for each one.")
+]
+Engine = Annotated[str, typer.Option(metavar="NAME", help="compiled, reference or float64.")]
+Threads = Annotated[int | None, typer.Option(metavar="N", help="Default: every processor that the process may use.")]
+Strict = Annotated[bool, typer.Option("--strict", help="Round at every source operator.")]
+Plugins = Annotated[
+    list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="A file that registers custom operators.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]

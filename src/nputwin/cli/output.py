@@ -1,0 +1,22 @@
+"""Printing. Names come from users' files, so they are never read as markup or terminal commands."""
+
+import json
+from collections.abc import Iterable, Sequence
+
+from rich.cells import cell_len, set_cell_size
+
+
+def printable(item: object) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(item))
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One line for each row, never wrapped or cut, so that the output can be searched."""
+    lines = [list(headings), *([printable(cell).replace("\n", "\\n") for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(set_cell_size, line, widths)).rstrip())
+
+
+def print_json(data: object) -> None:
+    print(json.dumps(data, indent=2))

@@ -1,0 +1,36 @@
+"""`nputwin run`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nputwin.cli import options
+from nputwin.cli.files import read_inputs, write_outputs
+from nputwin.cli.output import print_json, print_table
+from nputwin.runtime.session import InferenceSession
+
+
+def run(
+    model: options.Model,
+    folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write NAME.npy files.")],
+    inputs: options.Inputs = None,
+    engine: options.Engine = "compiled",
+    threads: options.Threads = None,
+    strict: options.Strict = False,
+    plugins: options.Plugins = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run a model, and write each output to a file."""
+    session = InferenceSession(model, engine=engine, threads=threads, strict=strict, plugins=plugins or ())
+    graph, types = session._graph, session._runner.types
+    results = dict(zip(graph.outputs, session.run(None, read_inputs(inputs or (), graph.inputs)), strict=True))
+    paths = write_outputs(folder, {name: (array, types[name].dtype) for name, array in results.items()})
+    rows = []
+    for (name, array), path in zip(results.items(), paths, strict=True):
+        dtype = str(known if (known := types[name].dtype) is not None and known.coded else array.dtype)
+        rows.append({"name": name, "dtype": dtype, "shape": list(array.shape), "file": str(path)})
+    if as_json:
+        print_json({"outputs": rows})
+    else:
+        print_table(("output", "type", "file"), ((x["name"], f"{x['dtype']}{x['shape']}", x["file"]) for x in rows))

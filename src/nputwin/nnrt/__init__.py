@@ -1,0 +1,14 @@
+"""OpenHarmony's Neural Network Runtime: build a model as on the device, and run it here.
+
+Each member of the enumerations is also a constant of this module, such as `OH_NN_FLOAT32`.
+"""
+
+from nputwin.nnrt.enums import DataType, NNRtError, OperationType, ReturnCode, TensorType
+from nputwin.nnrt.executor import Executor
+from nputwin.nnrt.model import Model
+
+__all__ = ["DataType", "Executor", "Model", "NNRtError", "OperationType", "ReturnCode", "TensorType"]
+
+for _enumeration in (DataType, OperationType, ReturnCode, TensorType):
+    globals().update(_enumeration.__members__)
+    __all__ += list(_enumeration.__members__)

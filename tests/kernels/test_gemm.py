@@ -1,0 +1,68 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from nputwin.ops import functions as fn
+from nputwin.ops.tensor import constant
+from tests.support import Lowering, assert_same_bits
+
+ROWS, COLUMNS, DEPTHS = [0, 1, 2, 3, 4, 5, 6, 7, 143, 145], [0, 1, 15, 16, 17, 255, 257], [0, 1, 3, 4, 9, 511, 513]
+SHAPES = [*((m, 19, 21) for m in ROWS), *((7, k, 21) for k in DEPTHS), *((7, 19, n) for n in COLUMNS), (150, 1030, 300)]
+
+
+def small_integers(shape, dtype):
+    """Their products and sums are exact in any order."""
+    return np.random.default_rng(sum(shape)).integers(-8, 9, shape).astype(dtype)
+
+
+@pytest.mark.parametrize("layout", ["plain", "b transposed", "a transposed", "b strided"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, np.float64, np.int8, np.int32, np.int64])
+def test_products_are_exact_at_every_edge(dtype, layout):
+    def product(a, b):
+        a = a.transpose(1, 0) if layout == "a transposed" else a
+        return fn.matmul(a, {"b transposed": b.transpose(1, 0), "b strided": b[:, ::2]}.get(layout, b))
+
+    multiply, wide = Lowering(product), np.float32 if dtype == np.float16 else dtype
+    for m, k, n in SHAPES:
+        a, b = small_integers((m, k), dtype), small_integers((k, n), dtype)
+        given_b = {"b transposed": b.T, "b strided": np.repeat(b, 2, 1)}.get(layout, b)
+        assert_same_bits(multiply(a.T if layout == "a transposed" else a, given_b) + 0, a.astype(wide) @ b.astype(wide) + 0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_packed_weights_give_the_same_products(dtype):
+    for m, k, n in SHAPES:
+        a, weights = small_integers((2, m, k), dtype), small_integers((n, k), dtype)
+        actual = Lowering(lambda a, weights=weights: fn.matmul(a, constant(weights).transpose(1, 0)))(a)
+        assert_same_bits(actual + 0, a.astype(np.float32) @ weights.T.astype(np.float32) + 0)
+
+
+def test_terms_are_added_in_the_order_of_k_with_one_rounding_each():
+    random = np.random.default_rng(0)
+    # With 12-bit factors a product and its sum are exact in float64, so this is a true fused multiply-add.
+    a, b = (random.integers(-4096, 4096, shape).astype(np.float32) * 3 for shape in ((13, 1100), (1100, 35)))
+    expected = np.zeros((13, 35), np.float32)
+    for k in range(1100):
+        expected = (expected + np.outer(a[:, k].astype(np.float64), b[k])).astype(np.float32)
+    assert_same_bits(Lowering(fn.matmul)(a, b), expected)
+    assert_same_bits(Lowering(lambda a: fn.matmul(a, constant(b)))(a[:1]), expected[:1])
+
+
+@pytest.mark.parametrize("shapes", [((2, 1, 5, 7), (3, 7, 4)), ((7,), (2, 7, 4)), ((2, 5, 7), (7,)), ((7,), (7,))])
+def test_batches_and_vectors_broadcast_as_in_numpy(shapes):
+    a, b = (small_integers(shape, np.float32) for shape in shapes)
+    assert_same_bits(Lowering(fn.matmul)(a, b) + 0, a @ b + 0)
+
+
+def test_infinity_and_nan_reach_only_their_own_rows_and_columns():
+    a, b = np.ones((7, 5), np.float32), np.ones((5, 17), np.float32)
+    a[2, 1], b[3, 16] = np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        assert_same_bits(Lowering(fn.matmul)(a, b), (a[:, :, None] * b).sum(1))
+
+
+def test_bias_activation_residual_and_a_permutation_fuse_into_the_product():
+    layer = Lowering(lambda a, b, bias, rest: (fn.maximum(fn.matmul(a, b) + bias, 0) + rest).transpose(1, 0, 2))
+    a, b, bias, rest = (small_integers(s, np.float32) for s in ((3, 20, 9), (3, 9, 33), (33,), (3, 20, 33)))
+    assert_same_bits(layer(a, b, bias, rest), (np.maximum(a @ b + bias, 0) + rest).transpose(1, 0, 2))
+    assert layer.kernels(a, b, bias, rest) == ["gemm"]
