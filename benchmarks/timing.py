@@ -37,7 +37,9 @@ def seconds(function: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def interleave(contestants: Mapping[str, Callable[[], object]], rounds: int = 9, runs: int = 5) -> dict[str, list[float]]:
+def interleave(
+    contestants: Mapping[str, Callable[[], object]], rounds: int = 9, runs: int = 5
+) -> dict[str, list[float]]:
     times: dict[str, list[float]] = {name: [] for name in contestants}
     for _ in range(rounds):
         for name, function in contestants.items():

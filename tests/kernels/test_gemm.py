@@ -26,7 +26,9 @@ def test_products_are_exact_at_every_edge(dtype, layout):
     for m, k, n in SHAPES:
         a, b = small_integers((m, k), dtype), small_integers((k, n), dtype)
         given_b = {"b transposed": b.T, "b strided": np.repeat(b, 2, 1)}.get(layout, b)
-        assert_same_bits(multiply(a.T if layout == "a transposed" else a, given_b) + 0, a.astype(wide) @ b.astype(wide) + 0)
+        assert_same_bits(
+            multiply(a.T if layout == "a transposed" else a, given_b) + 0, a.astype(wide) @ b.astype(wide) + 0
+        )
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])

@@ -57,6 +57,8 @@ def test_a_residual_sum_and_its_norm_are_one_step_with_three_results():
     x, y = np.random.default_rng(0).standard_normal((2, 9, 100), np.float32)
     fused, total = Lowering(add_and_norm, outputs=3), (x + y).astype(np.float64)
     rstd = (total.var(-1, keepdims=True) + 1e-5) ** -0.5
-    for actual, expected in zip(fused(x, y), [total, rstd, (total - total.mean(-1, keepdims=True)) * rstd], strict=True):
+    for actual, expected in zip(
+        fused(x, y), [total, rstd, (total - total.mean(-1, keepdims=True)) * rstd], strict=True
+    ):
         np.testing.assert_allclose(actual, expected, rtol=8 * EPSILON, atol=8 * EPSILON)
     assert fused.kernels(x, y) == ["row"]

@@ -55,7 +55,7 @@ def code_of(routine: Routine, target: Target) -> bytes:
         return code
 
 
-def compile_function(function: Function) -> bytes:
+def compile_function(function: Function, assembly: bool = False) -> bytes:
     machine = _machine(function.target)
     function.module.data_layout = str(machine.target_data)
     with llvm.create_context() as context, llvm.parse_assembly(str(function.module), context) as module:
@@ -66,7 +66,7 @@ def compile_function(function: Function) -> bytes:
         options.loop_unrolling = options.loop_interleaving = False
         with llvm.create_pass_builder(machine, options) as builder:
             builder.getModulePassManager().run(module, builder)
-        return machine.emit_object(module)
+        return machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
 
 
 def link(code: bytes, name: str) -> Any:

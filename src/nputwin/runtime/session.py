@@ -104,7 +104,7 @@ class InferenceSession:
         self._runner.run(self._wanted(None), self._arrays(input_feed), summaries=steps)
         uncompiled = sum(bool(step.why_not_compiled) for step in steps)
         widths = [max((len(step[column]) for step in steps), default=0) for column in (0, 1)]
-        lines = [f"{len(steps)} steps, {f'{uncompiled} not compiled' if uncompiled else 'all compiled'}"]
+        lines = [f"{len(steps)} step{'s' * (len(steps) != 1)}, {f'{uncompiled} not' if uncompiled else 'all'} compiled"]
         for number, (kernel, result, sources, reason) in enumerate(steps):
             note = f"  [not compiled: {reason}]" if reason else ""
             lines.append(f"{number:4}  {kernel:{widths[0]}}  {result:{widths[1]}}  {', '.join(sources)}{note}".rstrip())

@@ -32,7 +32,9 @@ def gemm(
 
     require(b.rank == 2, "b must be a matrix", b=b)
     require(a.rank == 2 or node.version >= 29, "before opset 29, a must be a matrix", a=a)
-    y = scaled(fn.matmul(fn.move_axis(a, -1, -2) if transA and a.rank > 1 else a, b.transpose(1, 0) if transB else b), alpha)
+    y = scaled(
+        fn.matmul(fn.move_axis(a, -1, -2) if transA and a.rank > 1 else a, b.transpose(1, 0) if transB else b), alpha
+    )
     if c is not None and beta != 0:
         y = y + scaled(widen(c), beta).broadcast_to(y.shape)
     return round_to(y, a.dtype)

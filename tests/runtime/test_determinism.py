@@ -1,0 +1,139 @@
+"""The same bits for any number of threads and any vector width, and runs that share the machine."""
+
+import multiprocessing
+import os
+import platform
+import re
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import llama
+import ml_dtypes
+import numpy as np
+import pytest
+
+import nputwin
+from nputwin.jit import compiler
+from nputwin.jit.target import Target, x86_level
+from nputwin.kernels.family import Callee
+from nputwin.runtime import compiled
+from tests.support import assert_same_bits, one_node, parse
+
+CONFIG = llama.Config(layers=2, heads=4, key_value_heads=2, head_size=24, longest=256)
+WEIGHTS = llama.random_weights(CONFIG, vocabulary=301, inner=530)
+TOKENS = np.random.default_rng(0).integers(0, 301, (2, 75))
+on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the levels are x86's")
+
+
+def cases():
+    for dtype in (np.float32, np.float16, ml_dtypes.bfloat16):
+        yield llama.build(CONFIG, WEIGHTS, dtype), llama.first_feed(CONFIG, TOKENS, dtype)
+    x = np.random.default_rng(0).standard_normal((90, 5002), np.float32)
+    yield one_node("DequantSwigluQuant", {"x": x.astype(np.float16)}, 2, "npu", quant_mode="dynamic", dst_type=34)
+    yield one_node("Sdot", {"x": x.ravel(), "y": x.T.ravel()}, domain="sip")
+    text = """(float[n, m] x) => (a, b, c, d, e) {
+        a = Gelu(x)  t = Tanh(x)  b = ReduceMean(t)  s = Sin(x)  c = LogSoftmax<axis = 0>(s)  d = Pow(c, a)
+        e = LayerNormalization(x, x) }"""
+    yield parse(text, opset=20), {"x": x}
+
+
+def all_results(**options):
+    return [y for model, feed in cases() for y in nputwin.InferenceSession(model, **options).run(None, feed)]
+
+
+@pytest.fixture(scope="module")
+def on_one_thread():
+    return all_results(threads=1)
+
+
+@pytest.mark.parametrize("threads", [None, 2, 5])
+def test_the_number_of_threads_changes_no_bit(threads, on_one_thread):
+    for actual, expected in zip(all_results(threads=threads), on_one_thread, strict=True):
+        assert_same_bits(actual, expected)
+
+
+@on_x86
+def test_code_for_128_bit_vectors_gives_the_same_bits(on_one_thread, monkeypatch):
+    monkeypatch.setenv("NPUTWIN_TARGET", "x86-64-v2")
+    assert compiled.host_target().vector_bytes == 16
+    for actual, expected in zip(all_results(), on_one_thread, strict=True):
+        assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize(
+    ("target", "register", "absent"),
+    [
+        (x86_level("x86-64-v2"), "%xmm", "%[yz]mm"),
+        (x86_level("x86-64-v4"), "%zmm", r"call\w*\s+\w"),
+        (Target("aarch64-unknown-linux-gnu", "generic", ()), r"fmla\s+v\d+\.4s", r"\bbl\s"),
+    ],
+    ids=["sse", "avx512", "neon"],
+)
+def test_each_target_gets_its_own_registers(target, register, absent, monkeypatch):
+    routines = set()
+
+    def collect(plan, engine):
+        for launch in (step.launch for step in plan.steps):
+            routines.update([launch.routine, *(w.routine for w in launch.tiling.words if isinstance(w, Callee))])
+        raise NotImplementedError
+
+    monkeypatch.setattr(compiled, "host_target", lambda: target)
+    monkeypatch.setattr(compiled, "LinkedPlan", collect)
+    with pytest.raises(NotImplementedError):
+        nputwin.InferenceSession(llama.build(CONFIG, WEIGHTS, np.float16)).run(
+            None, llama.first_feed(CONFIG, TOKENS, "f2")
+        )
+    assembly = "".join(compiler.compile_function(routine.emit(target), assembly=True).decode() for routine in routines)
+    assert re.search(register, assembly) and not re.search(absent, assembly)
+
+
+def test_threads_that_share_a_session_get_the_bits_that_one_gets():
+    session = nputwin.InferenceSession(llama.build(CONFIG, WEIGHTS, np.float32), threads=3)
+
+    def logits(length):
+        return session.run(["logits"], llama.first_feed(CONFIG, TOKENS[:, :length], np.float32))[0]
+
+    lengths = [1 + 7 * number % 75 for number in range(64)]
+    with ThreadPoolExecutor(8) as pool:
+        together = list(pool.map(logits, lengths))
+    for length, actual in zip(lengths, together, strict=True):
+        assert_same_bits(actual, logits(length))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_starts_workers_of_its_own():
+    session = nputwin.InferenceSession(llama.build(CONFIG, WEIGHTS, np.float32), threads=2)
+    feed = llama.first_feed(CONFIG, TOKENS, np.float32)
+    (expected,) = session.run(["logits"], feed)
+
+    def child():
+        assert_same_bits(session.run(["logits"], feed)[0], expected)
+        assert any(thread.name.startswith("nputwin") for thread in threading.enumerate())
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+
+
+def interrupt_a_run_of_hours():
+    text = "(float[1] x, int64[2] s) => (y) { wide = Expand(x, s)  e = Add(wide, x)  y = ReduceSum(e, last) }"
+    session = nputwin.InferenceSession(parse(text, last=[1]), threads=2)
+    assert session.run(None, {"x": [1.0], "s": [2, 1 << 22]})[0].tolist() == [[1 << 23]] * 2
+    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        session.run(None, {"x": [1.0], "s": [1 << 26, 1 << 22]})
+    assert session.run(None, {"x": [1.0], "s": [2, 1 << 22]})[0].tolist() == [[1 << 23]] * 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_ctrl_c_ends_a_long_run_and_the_session_still_works():
+    process = multiprocessing.get_context("fork").Process(target=interrupt_a_run_of_hours, daemon=True)
+    process.start()
+    process.join(120)
+    process.kill()
+    assert process.exitcode == 0
