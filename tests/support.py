@@ -9,8 +9,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import nputwin
-from nputwin.dialects.operator import Dialect, Operator
 from nputwin.dialects import custom
+from nputwin.dialects.operator import Dialect, Operator
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.runtime.runner import Runner, make_engine

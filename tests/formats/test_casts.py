@@ -12,7 +12,7 @@ from tests.support import Lowering, assert_same_bits, refusal, special_values
 
 NARROW = [dtype for dtype in dtypes.BY_NAME.values() if dtype.format is not None]
 SIGNED = [dtype for dtype in NARROW if dtype.format.sign_bit]
-PLAIN = [dtypes.BY_NAME[name] for name in "bool int8 uint8 int16 int32 uint32 int64 uint64 float32 float64".split()]
+PLAIN = [x for x in dtypes.BY_NAME.values() if not x.is_narrow and x.kind not in ("complex", "string")]
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 

@@ -16,7 +16,7 @@ X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
 
 def two_outputs(**options):
-    text = "(float[n, 3] x, float[3] b) => (float[n, 3] sum, float[3, n] flipped) { sum = Add(x, b) flipped = Transpose(x) }"
+    text = "(float[n, 3] x, float[3] b) => (sum, flipped) { sum = Add(x, b) flipped = Transpose(x) }"
     return nputwin.InferenceSession(parse(text), **options)
 
 

@@ -30,6 +30,7 @@ class _Atom(NamedTuple):
     key: str
     name: str
     may_be_negative: bool
+    function: str = ""
     arguments: tuple[Dim, ...] = ()
 
 
@@ -150,7 +151,7 @@ def symbol(name: str, may_be_negative: bool = False) -> Expression:
 @lru_cache(maxsize=4096, typed=True)
 def _call(function: str, a: Dim, b: Dim, may_be_negative: bool) -> Expression:
     keys = ",".join(x.key if isinstance(x, Expression) else str(x) for x in (a, b))
-    return _atom(_Atom(f"{function}({keys})", f"{function}({a}, {b})", may_be_negative, (a, b)))
+    return _atom(_Atom(f"{function}({keys})", f"{function}({a}, {b})", may_be_negative, function, (a, b)))
 
 
 def _floordiv(a: Dim, b: Dim) -> Dim:
@@ -241,7 +242,12 @@ class Bindings:
         self._known: dict[str, int] = {}
 
     def __call__(self, dim: Dim) -> int:
-        return dim if isinstance(dim, int) else _fold(dim, self._value_of)
+        if isinstance(dim, int):
+            return dim
+        number = self._known.get(dim.key)
+        if number is None:
+            number = self._known[dim.key] = _fold(dim, self._value_of)
+        return number
 
     def shape(self, shape: Shape) -> tuple[int, ...]:
         return tuple(map(self, shape))
@@ -251,8 +257,7 @@ class Bindings:
         if number is None:
             if atom.arguments:
                 a, b = map(self, atom.arguments)
-                function = atom.key.partition("(")[0]
-                number = 0 if function == "floordiv" and b == 0 else _FUNCTIONS[function](a, b)
+                number = 0 if atom.function == "floordiv" and b == 0 else _FUNCTIONS[atom.function](a, b)
             else:
                 number = self._numbers[atom.name] if self._default is None else self._default
             self._known[atom.key] = number
@@ -274,8 +279,7 @@ def substitute(dim: Dim, replacements: Mapping[str, Dim]) -> Dim:
         if not atom.arguments:
             return _atom(atom)
         a, b = (substitute(argument, replacements) for argument in atom.arguments)
-        function = atom.key.partition("(")[0]
-        return minimum(a, b) if function == "min" else maximum(a, b) if function == "max" else _floordiv(a, b)
+        return {"min": minimum, "max": maximum, "floordiv": _floordiv}[atom.function](a, b)
 
     if isinstance(dim, int) or not any(key in dim.key for key in replacements):
         return dim

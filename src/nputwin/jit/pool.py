@@ -38,44 +38,43 @@ class Pool:
         self._give_way = _give_way_address()
         self._mailboxes = np.zeros((MOST_THREADS, LINE_WORDS), np.int64)
         self._address = self._mailboxes.ctypes.data
-        self._workers = 0
-        self._sleepers: list[threading.Lock] = []
+        self._alarms: list[threading.Event] = []
         self._growing = threading.Lock()
 
     def run(self, job: Array, address: int, helpers: int) -> None:
         """Run a job to its end or its first fault. When this returns or raises, no thread is using the job."""
         if helpers:
             self._rouse(helpers)
-        job[Job.HELPERS] = helpers
-        workers = self._workers if helpers else 0
+        job[Job.UNPOSTED] = 1
         budget = _SLICE_COST if threading.current_thread() is threading.main_thread() else _ENDLESS
         try:
-            while self._run(address, self._address, workers, self._give_way, budget) == UNFINISHED:
+            while self._run(address, self._address, helpers, self._give_way, budget) == UNFINISHED:
                 pass
         except BaseException:
             job[Job.STOP] = 1
-            self._run(address, self._address, workers, self._give_way, _ENDLESS)
+            self._run(address, self._address, helpers, self._give_way, _ENDLESS)
             raise
 
     def _rouse(self, helpers: int) -> None:
-        """A worker that falls asleep just now misses this job, which costs speed and nothing else."""
         with self._growing:
-            while self._workers < helpers:
-                serve = address_of(Worker(), host_target())
-                name = f"nputwin-{self._workers}"
-                threading.Thread(target=self._serve, args=(serve, self._workers), name=name, daemon=True).start()
-                self._workers += 1
-            while self._sleepers:
-                self._sleepers.pop().release()
+            while (worker := len(self._alarms)) < helpers:
+                arguments = (address_of(Worker(), host_target()), worker, alarm := threading.Event())
+                try:
+                    threading.Thread(target=self._serve, args=arguments, name=f"nputwin-{worker}", daemon=True).start()
+                except RuntimeError:  # the system allows no more threads, and fewer can do the same job
+                    break
+                self._alarms.append(alarm)
+        for alarm in self._alarms[:helpers]:
+            if not alarm.is_set():
+                alarm.set()
 
-    def _serve(self, serve_address: int, worker: int) -> None:
+    def _serve(self, serve_address: int, worker: int, alarm: threading.Event) -> None:
+        """The alarm is set for a worker that is awake too: it may be about to sleep, and must then spin once more."""
         serve = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(serve_address)
-        bed = threading.Lock()
-        bed.acquire()
         while True:
+            alarm.clear()
             serve(self._mailboxes[worker].ctypes.data, self._give_way)
-            self._sleepers.append(bed)
-            bed.acquire()
+            alarm.wait()
 
 
 @cache

@@ -28,8 +28,8 @@ class Job(IntEnum):
     BASES = 2
     SCRATCH = 3
     SCRATCH_BYTES = 4
-    HELPERS = 5
-    """How many workers to ask; the caller sets it to 0 once it has asked."""
+    UNPOSTED = 5
+    """1 until the workers have been asked."""
     NEXT = LINE_WORDS
     DONE = 2 * LINE_WORDS
     STOP = 3 * LINE_WORDS
@@ -108,7 +108,7 @@ def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vec
 
 @dataclass(frozen=True)
 class Caller:
-    """`run(job, mailboxes, workers, give_way, budget)`: post the job to idle workers, and work on it.
+    """`run(job, mailboxes, workers, give_way, budget)`: post the job to those workers that are idle, and work on it.
 
     It returns UNFINISHED once it has done work worth `budget`, and can be called again. It returns 0 when the job
     is done or stopped and no worker holds it.
@@ -118,11 +118,9 @@ class Caller:
         f = Function(target, 5)
         address, mailboxes, workers, give_way, budget = f.arguments
         job, boxes = _words(f, address), _words(f, mailboxes)
-        wanted = f.variable((job + Job.HELPERS).load())
-        (job + Job.HELPERS).store(f.constant(0))
-        with f.loop(0, workers) as worker, f.when(wanted.value > 0):
-            posted = (boxes + worker * LINE_WORDS).compare_and_swap(0, address)
-            wanted.value = wanted.value - posted.to(dtypes.int64)
+        with f.loop(0, workers * (job + Job.UNPOSTED).load()) as worker:
+            (boxes + worker * LINE_WORDS).compare_and_swap(0, address)
+        (job + Job.UNPOSTED).store(f.constant(0))
         _work(f, job, f.constant(0), give_way, budget)
         with f.loop(0, workers) as worker:
             box, spins = boxes + worker * LINE_WORDS, f.variable(0)
