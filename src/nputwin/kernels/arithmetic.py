@@ -76,4 +76,4 @@ def why_not_fusible(node: Node) -> str | None:
         return f"no kernel computes {node.op} in float64"
     if node.op in OPERATIONS or node.op in ("cast", "bitcast", "check", "literal", "iota", "extents"):
         return None
-    return None if node.op in ("gather", "reduce", "concat") else f"no kernel computes {node.op}"
+    return None if node.op in ("gather", "reduce", "concat", "pad") else f"no kernel computes {node.op}"

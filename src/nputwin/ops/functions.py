@@ -115,10 +115,38 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def gather(x: Tensor, *indices: Tensor, wrap: bool = True) -> Tensor:
     """`x[indices]`, as NumPy indexes leading axes. An index out of range ends the run in an error."""
+    return emit("gather", x, *_as_indices(x, indices), wrap=wrap)
+
+
+def scatter(x: Tensor, updates: Tensor, *indices: Tensor, combine: str | None = None, wrap: bool = True) -> Tensor:
+    """x with `x[indices] = updates`; or with the updates combined in by "add", "multiply", "maximum" or "minimum"."""
+    dtype, places = common_dtype(x, updates), _as_indices(x, indices)
+    x, updates = (x, updates) if combine is None else (widen(x), widen(updates))
+    updates = updates.broadcast_to(places[0].shape + x.shape[len(places) :])
+    return cast(emit("scatter", x, updates, *places, combine=combine, wrap=wrap), dtype)
+
+
+def _as_indices(x: Tensor, indices: Sequence[Tensor]) -> list[Tensor]:
     require(all(index.dtype.is_integer for index in indices), "indices must be integers", indices=indices[0])
     require(len(indices) <= x.rank, "there are more indices than axes", tensor=x)
-    wide = (cast(index, dtypes.int64, saturate=index.dtype is dtypes.uint64) for index in indices)
-    return emit("gather", x, *broadcast(*wide), wrap=wrap)
+    return broadcast(*(cast(index, dtypes.int64, saturate=index.dtype is dtypes.uint64) for index in indices))
+
+
+def coordinates(shape: Sequence[Dim], axis: int) -> Tensor:
+    """The position along `axis`, ready to broadcast to `shape`."""
+    return arange(shape[axis]).reshape(shape[axis], *[1] * (len(shape) - axis % len(shape) - 1))
+
+
+def indices_along(indices: Tensor, axis: int) -> list[Tensor]:
+    """For `gather` or `scatter`: `indices` on one axis, and each element's own position on the others."""
+    return [
+        indices if each == axis % indices.rank else coordinates(indices.shape, each) for each in range(indices.rank)
+    ]
+
+
+def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
+    """A stable order along an axis. NaN is the greatest."""
+    return move_axis(emit("argsort", widen(move_axis(x, axis, -1)), descending=descending), -1, axis)
 
 
 def take(x: Tensor, indices: Tensor, axis: int, wrap: bool = True) -> Tensor:
@@ -157,7 +185,7 @@ def arg_extreme(combine: str, x: Tensor, axis: int, keepdims: bool = False, last
     length = x.shape[axis]
     require(dims.may_differ(length, 0), "an empty axis has no extreme", tensor=x, axis=axis)
     found = equal(x, reduce(combine, x, axis, keepdims=True)) | is_nan(x)
-    places = arange(length).reshape(length, *[1] * (x.rank - axis - 1))
+    places = coordinates(x.shape, axis)
     return reduce("maximum" if last else "minimum", where(found, places, -1 if last else length), axis, keepdims)
 
 
@@ -178,6 +206,11 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     right = right if right.dtype in dtypes.FLOATS else widen(right)
     result = emit("matmul", left.broadcast_to(batch + left.shape[-2:]), right.broadcast_to(batch + right.shape[-2:]))
     return squeeze(result, *[-2] * (a.rank == 1), *[-1] * (b.rank == 1))
+
+
+def integer_matmul(a: Tensor, b: Tensor) -> Tensor:
+    """`matmul` of integers that fit int16, such as 8-bit values less their zero points, summed in wrapping int32."""
+    return matmul(cast(cast(a, dtypes.int16), dtypes.int32), cast(cast(b, dtypes.int16), dtypes.int32))
 
 
 def call(function: Callable[..., Any], operands: Sequence[Tensor], results: Sequence[TensorType]) -> list[Tensor]:

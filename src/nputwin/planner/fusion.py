@@ -13,13 +13,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nputwin.graph.core import Node, Value
-from nputwin.graph.dims import Dim, estimate, is_literal, product
+from nputwin.graph.dims import Dim, Shape, estimate, is_literal, product
 from nputwin.kernels import ANCHORS, TAKES_AN_EPILOGUE
 from nputwin.kernels.arithmetic import why_not_fusible
 from nputwin.kernels.group import Access
 from nputwin.ops.core import CORE
-from nputwin.planner.indexing import Affine, IndexMap, along, axes_used, dense, through_view
-from nputwin.planner.layouts import Layouts, is_empty
+from nputwin.planner.indexing import Affine, IndexMap, along, axes_used, dense, in_order, through_view
+from nputwin.planner.layouts import Layouts
 
 _MOST_NODES = 96
 """In one nest. It bounds the time to compile a kernel, and the depth of the recursion that writes it."""
@@ -32,6 +32,8 @@ class Store(NamedTuple):
     value: Value
     index_map: IndexMap
     layout: Access
+    place: IndexMap
+    """The index into `layout`."""
 
 
 @dataclass(eq=False)
@@ -98,6 +100,8 @@ class _Fusion:
                 self.need_in_memory(value, (position, 0))
         elif node.op == "concat":
             self._concatenate(node, position)
+        elif node.op == "pad":
+            self._pad(node, position)
         elif _is_free(node) and node.output not in self._needed_by:
             for nest, indices in readers.items():
                 self._include(node, nest, list(indices))
@@ -117,14 +121,25 @@ class _Fusion:
         if view.output in self._needed_by:
             self.need_in_memory(view.inputs[0], self._needed_by[view.output])
 
-    def _new_nest(self, value: Value, layout: Access, time: Time) -> tuple[Nest, IndexMap]:
-        extents = [extent for extent in value.shape if not is_literal(extent, 1)]
-        axes = iter(range(len(extents)))
-        index = tuple(Affine() if is_literal(extent, 1) else along(next(axes)) for extent in value.shape)
-        nest = Nest(time, extents, stores=[Store(value, index, layout)])
-        if not is_empty(value):
-            self.steps.append(nest)
-        return nest, index
+    def _new_nest(self, value: Value, layout: Access, time: Time, fills: Shape | None = None) -> tuple[Nest, IndexMap]:
+        """A nest that stores a value, or that `fills` a region with a scalar."""
+        shape = value.shape if fills is None else fills
+        store = Store(value, in_order(value.shape), layout, in_order(shape))
+        nest = Nest(time, [extent for extent in shape if not is_literal(extent, 1)], stores=[store])
+        self.steps.append(nest)
+        return nest, store.index_map
+
+    def _pad(self, node: Node, position: int) -> None:
+        """The input is computed straight into its place, after each border has been filled."""
+        (x, filler), layout, shape = node.inputs, dense(node.output), node.output.shape
+        for axis, (before, after) in enumerate(node.attributes["amounts"]):
+            for side, (start, length) in enumerate([(0, before), (before + x.shape[axis], after)]):
+                if not is_literal(length, 0):
+                    border = layout._replace(offset=layout.offset + start * layout.strides[axis])
+                    region = (*x.shape[:axis], length, *shape[axis + 1 :])
+                    self._read(filler, *self._new_nest(filler, border, (position, 2 * axis + side), region))
+            layout = layout._replace(offset=layout.offset + before * layout.strides[axis])
+        self._read(x, *self._new_nest(x, layout, (position, 2 * len(shape))))
 
     def _concatenate(self, node: Node, position: int) -> None:
         """Each part is computed straight into its place."""
@@ -170,7 +185,7 @@ class _Fusion:
         if node.op == "reduce" and not (len(indices) == 1 and self._make_room_for_reduction(node, nest, indices[0])):
             return False
         if is_shared:
-            nest.stores.append(Store(value, indices[0], dense(value)))
+            nest.stores.append(Store(value, indices[0], dense(value), indices[0]))
         self._include(node, nest, indices)
         return True
 

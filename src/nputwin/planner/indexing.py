@@ -32,6 +32,12 @@ def along(axis: int) -> Affine:
     return Affine(0, ((axis, 1),))
 
 
+def in_order(shape: Shape) -> IndexMap:
+    """The index of a nest that has an axis for each extent that is not 1."""
+    axes = iter(range(len(shape)))
+    return tuple(Affine() if is_literal(extent, 1) else along(next(axes)) for extent in shape)
+
+
 def axes_used(index: IndexMap) -> set[int]:
     return {axis for entry in index for axis, _ in entry.factors}
 
@@ -67,6 +73,10 @@ def through_view(node: Node, index: IndexMap) -> IndexMap | None:
     elif node.op == "slice":
         windows = zip(index, attributes["steps"], attributes["starts"], strict=True)
         index = tuple(weighted_sum([entry], [step], start) for entry, step, start in windows)
+    elif node.op == "windows":
+        steps = enumerate(zip(attributes["strides"], attributes["dilations"], strict=True), 1)
+        spatial = (weighted_sum([index[axis], index[axis + len(shape) - 2]], weights) for axis, weights in steps)
+        index = (index[0], *spatial, index[-1])
     trailing = index[len(index) - len(shape) :]
     return tuple(Affine() if is_literal(extent, 1) else entry for extent, entry in zip(shape, trailing, strict=True))
 

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nputwin.graph.core import Graph, Node, Value
-from nputwin.graph.dims import is_literal
 from nputwin.kernels.group import Access
 from nputwin.ops.core import CORE, make_node
 from nputwin.passes.rewrite import Rewriter
@@ -45,7 +44,3 @@ def lay_out(graph: Graph) -> Layouts:
             buffer = graph.nodes[-1].output
         buffers[buffer] = None
     return Layouts(graph, of_views, list(buffers))
-
-
-def is_empty(value: Value) -> bool:
-    return any(is_literal(extent, 0) for extent in value.shape)

@@ -17,7 +17,7 @@ _CODE_ATTRIBUTES = ("rounding", "saturate", "combine", "number", "dtype")
 
 def group_of(nest: Nest, layouts: Layouts) -> Group:
     writer, rank = _Writer(nest, layouts), len(nest.extents)
-    stores = tuple((writer.value(x, index), access_at(layout, index, rank)) for x, index, layout in nest.stores)
+    stores = tuple((writer.value(x, index), access_at(layout, place, rank)) for x, index, layout, place in nest.stores)
     anchor = nest.anchor and Anchor(nest.anchor[0], tuple(map(layouts.of, nest.anchor[0].inputs)))
     group = Group(tuple(nest.extents), nest.inner, tuple(writer.terms), stores, anchor, tuple(reversed(nest.nodes)))
     if nest.anchor is None:

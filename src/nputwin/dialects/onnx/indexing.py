@@ -16,11 +16,6 @@ from nputwin.ops.static import constant_of, dims_of, ints_of
 from nputwin.ops.tensor import Tensor, cast
 
 
-def coordinates(shape: Sequence[Dim], axis: int) -> Tensor:
-    """The position along `axis`, ready to broadcast to `shape`."""
-    return fn.arange(shape[axis]).reshape(shape[axis], *[1] * (len(shape) - axis - 1))
-
-
 def _sliced(
     x: Tensor, starts: Sequence[Dim], ends: Sequence[Dim], axes: Sequence[int] | None, steps: Sequence[int] | None
 ) -> Tensor:
@@ -84,8 +79,7 @@ def gather(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
 @dialect.operator("GatherElements")
 def gather_elements(x: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     require(indices.rank == x.rank, "x and indices must have one rank", x=x, indices=indices)
-    axis = checked_axis(axis, x.rank, x=x)
-    return fn.gather(x, *(indices if each == axis else coordinates(indices.shape, each) for each in range(x.rank)))
+    return fn.gather(x, *fn.indices_along(indices, checked_axis(axis, x.rank, x=x)))
 
 
 @dialect.operator("GatherND")
@@ -94,7 +88,7 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     require(fits, "x and indices must share their first batch_dims axes", x=x, indices=indices, batch_dims=batch_dims)
     depth = int(indices.shape[-1])
     require(1 <= depth <= x.rank - batch_dims, "an index must name between one and all axes", x=x, indices=indices)
-    batches = [coordinates(indices.shape[:-1], axis) for axis in range(batch_dims)]
+    batches = [fn.coordinates(indices.shape[:-1], axis) for axis in range(batch_dims)]
     return fn.gather(x, *batches, *(indices[..., axis] for axis in range(depth)))
 
 
