@@ -7,11 +7,11 @@ from nputwin.cli import options
 from nputwin.cli.output import print_json, print_table
 from nputwin.dialects import registry
 from nputwin.dialects.custom import load_plugins
+from nputwin.dialects.files import read_model
 from nputwin.dialects.inference import infer_types
 from nputwin.dialects.lowering import constant_values
 from nputwin.errors import Error, Unsupported
 from nputwin.graph.types import PartialType
-from nputwin.runtime.session import read_model
 
 
 def inspect(model: options.Model, plugins: options.Plugins = None, as_json: options.Json = False) -> None:

@@ -5,12 +5,14 @@ attributes, checked against their annotations. One annotated `SourceNode` receiv
 """
 
 import inspect
+import pkgutil
 import types
 import typing
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +22,12 @@ from nputwin.formats.dtypes import DType
 from nputwin.graph.source import SourceNode
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def import_definitions(package: str, path: Sequence[str]) -> None:
+    """Import every module of a dialect's package, which registers its operators."""
+    for module in pkgutil.iter_modules(path):
+        import_module(f"{package}.{module.name}")
 
 
 @dataclass(eq=False)

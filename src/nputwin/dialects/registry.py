@@ -9,7 +9,14 @@ from nputwin.dialects.operator import Dialect, Operator
 from nputwin.errors import Error, Unsupported
 from nputwin.graph.source import SourceNode
 
-_MODULES = {"": ("onnx", "ascend"), "npu": ("ascend",), "nnrt": ("nnrt",), "sip": ("sip",)}
+_MODULES = {
+    "": ("onnx", "ascend"),
+    "com.microsoft": ("microsoft",),
+    "npu": ("ascend",),
+    "tosa": ("tosa",),
+    "nnrt": ("nnrt",),
+    "sip": ("sip",),
+}
 """The dialects that serve each domain, in the order in which they are asked."""
 
 

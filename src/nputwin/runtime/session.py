@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nputwin.dialects.custom import load_plugins
+from nputwin.dialects.files import read_model
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
-from nputwin.graph.source import SourceGraph
 from nputwin.graph.types import PartialType
 from nputwin.runtime.arrays import as_array, writable_in_place
 from nputwin.runtime.engine import StepSummary
@@ -22,12 +22,6 @@ class ValueInfo(NamedTuple):
     name: str
     shape: list[int | str | None] | None
     type: str | None
-
-
-def read_model(model: object) -> SourceGraph:
-    from nputwin.dialects.onnx.reader import read_onnx  # onnx is slow to import
-
-    return read_onnx(model)
 
 
 class InferenceSession:

@@ -1,6 +1,8 @@
 """Huawei Ascend's operators, as torch_npu exports them and CANN reads them."""
 
-from nputwin.dialects.ascend import activations, norms, swiglu_quant
 from nputwin.dialects.ascend.common import dialect
+from nputwin.dialects.operator import import_definitions
 
-__all__ = ["activations", "dialect", "norms", "swiglu_quant"]
+__all__ = ["dialect"]
+
+import_definitions(__name__, __path__)

@@ -1,6 +1,8 @@
 """The operators of ONNX's default domain."""
 
-from nputwin.dialects.onnx import activations, elementwise, indexing, norms, products, reductions, shapes
 from nputwin.dialects.onnx.schema import dialect
+from nputwin.dialects.operator import import_definitions
 
-__all__ = ["activations", "dialect", "elementwise", "indexing", "norms", "products", "reductions", "shapes"]
+__all__ = ["dialect"]
+
+import_definitions(__name__, __path__)

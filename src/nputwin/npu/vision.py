@@ -1,0 +1,3 @@
+"""The operators of detection and recurrent models, and moves."""
+
+__all__: list[str] = []
