@@ -1,10 +1,14 @@
 """Normalisation and rotary position embedding."""
 
+from collections.abc import Sequence
+from functools import partial
+
+from nputwin.dialects.onnx.pooling import p_norm
 from nputwin.dialects.onnx.schema import dialect, dtype_of
 from nputwin.graph.dims import may_be_at_most, may_equal
 from nputwin.ops import functions as fn
 from nputwin.ops import neural
-from nputwin.ops.checks import checked_axis, require
+from nputwin.ops.checks import checked_axis, require, require_choice
 from nputwin.ops.tensor import Tensor, round_to, widen
 
 
@@ -25,6 +29,19 @@ def rms_normalization(
     wide, gain = widen(x), widen(scale).broadcast_to(x.shape)
     rstd = neural.reciprocal_rms(wide, range(checked_axis(axis, x.rank, x=x), x.rank), epsilon)
     return round_to(round_to(wide * rstd, gain.dtype) * gain, scale.dtype)
+
+
+@dialect.operator("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    require_choice((1, 2), p=p)
+    norm = p_norm(widen(x), p, partial(fn.reduce_sum, axes=checked_axis(axis, x.rank, x=x), keepdims=True))
+    return round_to(fn.where(fn.equal(norm, 0), 0, widen(x) / norm), x.dtype)
+
+
+@dialect.operator("MeanVarianceNormalization")
+def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
+    centred = widen(x) - fn.mean(x, axes or None, keepdims=True)
+    return round_to(centred / (fn.sqrt(fn.mean(centred * centred, axes or None, keepdims=True)) + epsilon), x.dtype)
 
 
 @dialect.operator("RotaryEmbedding")

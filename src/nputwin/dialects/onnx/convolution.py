@@ -1,0 +1,93 @@
+"""Convolutions. Each is written channels-last, and the transposes between neighbours cancel."""
+
+from nputwin.dialects.onnx import geometry
+from nputwin.dialects.onnx.geometry import Ints
+from nputwin.dialects.onnx.schema import dialect
+from nputwin.graph.dims import may_equal
+from nputwin.ops import spatial
+from nputwin.ops.checks import may_match, require
+from nputwin.ops.tensor import Tensor, round_to, widen
+
+
+def kernel_of(x: Tensor, w: Tensor, kernel_shape: Ints) -> list[int]:
+    geometry.require_image(x)
+    require(w.rank == x.rank, "x and w must have one rank", x=x, w=w)
+    kernel = [int(size) for size in w.shape[2:]]
+    require(kernel_shape in (None, kernel), "kernel_shape must be that of w", w=w, kernel_shape=kernel_shape)
+    return kernel
+
+
+def require_groups(x: Tensor, w: Tensor, group: int) -> None:
+    fits = group >= 1 and may_equal(x.shape[1], w.shape[1] * group) and may_equal(w.shape[0] % group, 0)
+    rule = "x must have w.shape[1] channels for each group, and the groups must divide w.shape[0]"
+    require(fits, rule, x=x, w=w, group=group)
+
+
+def convolved(
+    x: Tensor, w: Tensor, auto_pad: str, dilations: Ints, group: int, kernel_shape: Ints, pads: Ints, strides: Ints
+) -> Tensor:
+    """The sums of Conv, channels-last and in the wide type."""
+    found = geometry.sliding(x, kernel_of(x, w, kernel_shape), auto_pad, pads, strides, dilations)
+    require_groups(x, w, group)
+    weights = w.transpose(*range(2, w.rank), 1, 0)
+    return spatial.convolve(spatial.channels_last(x), weights, found.strides, found.dilations, found.padding, group)
+
+
+def biased(y: Tensor, bias: Tensor | None) -> Tensor:
+    if bias is None:
+        return y
+    fits = may_match(bias.shape, y.shape[-1:])
+    require(fits, "the bias must have one element for each output channel", bias=bias, channels=y.shape[-1])
+    return y + widen(bias)
+
+
+@dialect.operator("Conv")
+def conv(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    y = convolved(x, w, auto_pad, dilations, group, kernel_shape, pads, strides)
+    return spatial.channels_first(round_to(biased(y, bias), x.dtype))
+
+
+@dialect.operator("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    output_padding: Ints = None,
+    output_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    found = geometry.stated(x, kernel_of(x, w, kernel_shape), auto_pad, pads, strides, dilations)
+    fits = group >= 1 and may_equal(x.shape[1], w.shape[0]) and may_equal(w.shape[0] % group, 0)
+    require(fits, "x must have w.shape[0] channels, and the groups must divide them", x=x, w=w, group=group)
+    if output_shape:  # some exporters give the batch and the channels too
+        output_shape = geometry.per_axis(x, "output_shape", output_shape[2 * (len(output_shape) == x.rank) :], 1)
+    cropping = []
+    for axis, added in enumerate(geometry.per_axis(x, "output_padding", output_padding, 0)):
+        extent, stride, (before, after) = x.shape[axis + 2], found.strides[axis], found.padding[axis]
+        if output_shape or auto_pad.startswith("SAME"):
+            wanted = output_shape[axis] if output_shape else extent * stride
+            total = (extent - 1) * stride + found.reaches[axis] + added - wanted
+            before, after = geometry.halves(total, auto_pad) if total >= 0 else (0, total)
+        cropping.append((before, after - added))
+    depth, width = w.shape[0] // group, w.shape[1]
+    weights = w.reshape(group, depth, width, *found.kernel).transpose(*range(3, w.rank + 1), 1, 0, 2)
+    weights = weights.reshape(*found.kernel, depth, group * width)
+    y = spatial.convolve_transposed(spatial.channels_last(x), weights, found.strides, found.dilations, cropping, group)
+    return spatial.channels_first(round_to(biased(y, bias), x.dtype))
