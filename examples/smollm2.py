@@ -51,6 +51,7 @@ def main() -> None:
     parser.add_argument("prompt", nargs="?", default="A neural processing unit is")
     parser.add_argument("--tokens", type=int, default=40, help="the most tokens to add")
     parser.add_argument("--dtype", choices=("float32", "float16", "bfloat16"), default="float32")
+    parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--save", type=Path, metavar="FILE.onnx", help="also write the model")
     arguments = parser.parse_args()
     if not arguments.prompt or arguments.tokens < 1:
@@ -60,7 +61,8 @@ def main() -> None:
     config, model = build(arguments.dtype)
     if arguments.save:
         onnx.save(model, arguments.save)
-    stream = greedy(nputwin.InferenceSession(model), config, tokenizer.encode(arguments.prompt).ids, arguments.dtype)
+    session = nputwin.InferenceSession(model, device=arguments.device)
+    stream = greedy(session, config, tokenizer.encode(arguments.prompt).ids, arguments.dtype)
     tokens, times = [], []
     for _, token in zip(range(arguments.tokens), stream, strict=False):
         tokens.append(token)

@@ -12,3 +12,20 @@ if "PYTEST_XDIST_WORKER" not in os.environ:
 @pytest.fixture(params=["compiled", "reference"])
 def engine(request):
     return request.param
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", choices=("cpu", "cuda"), default="cpu", help="where the compiled engine runs")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cpu_only: tests how the CPU's kernels are chosen, ordered or threaded")
+    if config.getoption("--device") == "cuda":
+        from nputwin.runtime import runner
+
+        runner.CompiledEngine = lambda threads, strict: runner.CudaEngine(strict)
+
+
+def pytest_runtest_setup(item):
+    if item.config.getoption("--device") == "cuda" and item.get_closest_marker("cpu_only"):
+        pytest.skip("concerns the CPU alone")

@@ -39,6 +39,7 @@ def test_packed_weights_give_the_same_products(dtype):
         assert_same_bits(actual + 0, a.astype(np.float32) @ weights.T.astype(np.float32) + 0)
 
 
+@pytest.mark.cpu_only
 def test_terms_are_added_in_the_order_of_k_with_one_rounding_each():
     random = np.random.default_rng(0)
     # With 12-bit factors a product and its sum are exact in float64, so this is a true fused multiply-add.
@@ -63,6 +64,7 @@ def test_infinity_and_nan_reach_only_their_own_rows_and_columns():
         assert_same_bits(Lowering(fn.matmul)(a, b), (a[:, :, None] * b).sum(1))
 
 
+@pytest.mark.cpu_only
 def test_bias_activation_residual_and_a_permutation_fuse_into_the_product():
     layer = Lowering(lambda a, b, bias, rest: (fn.maximum(fn.matmul(a, b) + bias, 0) + rest).transpose(1, 0, 2))
     a, b, bias, rest = (small_integers(s, np.float32) for s in ((3, 20, 9), (3, 9, 33), (33,), (3, 20, 33)))

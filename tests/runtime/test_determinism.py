@@ -23,6 +23,7 @@ from tests.support import assert_same_bits, one_node, parse
 CONFIG = llama.Config(layers=2, heads=4, key_value_heads=2, head_size=24, longest=256)
 WEIGHTS = llama.random_weights(CONFIG, vocabulary=301, inner=530)
 TOKENS = np.random.default_rng(0).integers(0, 301, (2, 75))
+pytestmark = pytest.mark.cpu_only
 on_x86 = pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="the levels are x86's")
 
 

@@ -127,6 +127,7 @@ def test_shapes_may_depend_on_inputs_and_on_computed_data(engine):
             assert_same_bits(actual, wanted)
 
 
+@pytest.mark.cpu_only
 def test_new_extents_neither_lower_nor_compile_anything(monkeypatch):
     text = """(float[b, n, 8] x) => (y) {
         lead = Shape<end = 2>(x)  shape = Concat<axis = 0>(lead, split)  heads = Reshape(x, shape)

@@ -29,6 +29,7 @@ def bench(
     ] = None,
     runs: Annotated[int, typer.Option(min=1, metavar="N", help="How many runs to time.")] = 20,
     engine: options.Engine = "compiled",
+    device: options.Device = "cpu",
     threads: options.Threads = None,
     strict: options.Strict = False,
     plugins: options.Plugins = None,
@@ -36,7 +37,9 @@ def bench(
 ) -> None:
     """Time a model. Inputs that are not given are made up: random floats, integer ones, and false."""
     started = time.perf_counter()
-    session = InferenceSession(model, engine=engine, threads=threads, strict=strict, plugins=plugins or ())
+    session = InferenceSession(
+        model, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
+    )
     load_seconds, declared = time.perf_counter() - started, session._graph.inputs
     feed = read_inputs(inputs or (), declared)
     extents = _named_extents(dims or (), feed, declared)

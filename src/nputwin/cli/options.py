@@ -10,6 +10,7 @@ Inputs = Annotated[
     list[str] | None, typer.Option("--input", "-i", metavar="NAME=FILE.npy", help="An input. Repeat it for each one.")
 ]
 Engine = Annotated[str, typer.Option(metavar="NAME", help="compiled, reference or float64.")]
+Device = Annotated[str, typer.Option(metavar="NAME", help="cpu, or cuda for an NVIDIA GPU.")]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Default: every processor that the process may use.")]
 Strict = Annotated[bool, typer.Option("--strict", help="Round at every source operator.")]
 Plugins = Annotated[

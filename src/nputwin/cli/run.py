@@ -16,13 +16,16 @@ def run(
     folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write NAME.npy files.")],
     inputs: options.Inputs = None,
     engine: options.Engine = "compiled",
+    device: options.Device = "cpu",
     threads: options.Threads = None,
     strict: options.Strict = False,
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model, and write each output to a file."""
-    session = InferenceSession(model, engine=engine, threads=threads, strict=strict, plugins=plugins or ())
+    session = InferenceSession(
+        model, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
+    )
     graph, types = session._graph, session._runner.types
     results = dict(zip(graph.outputs, session.run(None, read_inputs(inputs or (), graph.inputs)), strict=True))
     paths = write_outputs(folder, {name: (array, types[name].dtype) for name, array in results.items()})

@@ -339,6 +339,14 @@ class Assumptions:
         assert isinstance(dim, Expression)
         return self._decide(dim, "nonnegative", default)
 
+    def lines_up(self, a: Dim, b: Dim) -> bool:
+        """`may_equal`, asked only to broadcast. A target that broadcasts by itself needs no guard for it."""
+        return self.is_zero(a - b, default=True)
+
+    def joined(self, a: Dim, b: Dim) -> Dim:
+        """What two extents that line up broadcast to: the simpler of them."""
+        return min(a, b, key=lambda dim: 0 if isinstance(dim, int) else len(dim.key))
+
     def pin(self, dim: Dim) -> int:
         if self.hints is None:
             raise Undecided
@@ -376,6 +384,11 @@ def _in_force() -> Assumptions:
 def may_equal(a: Dim, b: Dim) -> bool:
     """`a == b`, but true at load if only a run can tell."""
     return _in_force().is_zero(a - b, default=True)
+
+
+def may_line_up(a: Dim, b: Dim) -> bool:
+    """`may_equal`, where the alternative is that one of them is 1 and repeats."""
+    return _in_force().lines_up(a, b)
 
 
 def may_differ(a: Dim, b: Dim) -> bool:

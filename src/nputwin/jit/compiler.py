@@ -22,6 +22,8 @@ class Routine(Protocol):
 
     def emit(self, target: Target) -> Function: ...
 
+    def __hash__(self) -> int: ...
+
 
 counts: Counter[str] = Counter()
 """How many routines this process has "compiled", and how many it has "read" from disk."""
@@ -46,6 +48,7 @@ def key_of(routine: Routine, target: Target) -> str:
 
 
 def code_of(routine: Routine, target: Target) -> bytes:
+    """Object code, or PTX for a GPU."""
     key = key_of(routine, target)
     with _lock:
         code = disk.read(key)
@@ -66,7 +69,11 @@ def compile_function(function: Function, assembly: bool = False) -> bytes:
         options.loop_unrolling = options.loop_interleaving = False
         with llvm.create_pass_builder(machine, options) as builder:
             builder.getModulePassManager().run(module, builder)
-        return machine.emit_assembly(module).encode() if assembly else machine.emit_object(module)
+        return (
+            machine.emit_assembly(module).encode()
+            if assembly or function.target.is_gpu
+            else machine.emit_object(module)
+        )
 
 
 def link(code: bytes, name: str) -> Any:
@@ -94,7 +101,7 @@ def _machine(target: Target) -> Any:
     llvm.initialize_all_asmprinters()
     features = ",".join(name if name.startswith("-") else f"+{name}" for name in target.features)
     return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=True
+        target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=not target.is_gpu
     )
 
 

@@ -50,17 +50,20 @@ class Variable:
 
 
 class Function:
-    """The one function of a module. Its arguments and its result are int64; addresses travel as integers.
+    """The one function of a module. By default its arguments and its result are int64; addresses travel as integers.
 
     A Python `for` unrolls, and a `with` is a loop or a branch in the generated code.
     """
 
     address_space = 0
+    aligns_strips = False
+    """Whether every whole, dense strip starts on a multiple of its size in bytes."""
 
-    def __init__(self, target: Target, arguments: int, result: Any = _WORD) -> None:
+    def __init__(self, target: Target, arguments: int | list[Any], result: Any = _WORD) -> None:
         self.target, self.module = target, ir.Module()
         self.module.triple = target.triple
-        self.ir = ir.Function(self.module, ir.FunctionType(result, [_WORD] * arguments), ENTRY)
+        types = [_WORD] * arguments if isinstance(arguments, int) else arguments
+        self.ir = ir.Function(self.module, ir.FunctionType(result, types), ENTRY)
         self._entry = ir.IRBuilder(self.ir.append_basic_block())
         self.builder = ir.IRBuilder(self.ir.append_basic_block())
         self._entry.position_before(self._entry.branch(self.builder.block))

@@ -51,11 +51,11 @@ class Pointer:
         alignment = self.dtype.itemsize * (value.lanes if aligned else 1)
         self._builder.store(self._storable(value).ir, self.ir, align=alignment)
 
-    def load_strip(self, strip: Strip, stride: Index = 1) -> Vector:
+    def load_strip(self, strip: Strip, stride: Index = 1, aligned: bool = False) -> Vector:
         """The strip's elements, `stride` apart, from this one on. Lanes that do not exist are zero."""
         lanes, known = strip.lanes, stride if isinstance(stride, int) else None
         if lanes == 1 or (strip.existing is None and known == 1):
-            return self.load(lanes)
+            return self.load(lanes, aligned)
         if strip.existing is None and known == -1:
             return (self + (1 - lanes)).load(lanes).shuffle(range(lanes - 1, -1, -1))
         if strip.existing is None and known == 2:  # the two loads overlap, so that the second ends at the last element
@@ -71,7 +71,7 @@ class Pointer:
     def store_strip(self, strip: Strip, value: Vector, stride: Index = 1) -> None:
         value, is_dense = value.splat(strip.lanes), isinstance(stride, int) and stride == 1
         if strip.lanes == 1 or (strip.existing is None and is_dense):
-            self.store(value)
+            self.store(value, self.function.aligns_strips)
         elif strip.existing is None:
             for lane in range(strip.lanes):
                 (self + stride * lane).store(value.lane(lane))
@@ -113,10 +113,10 @@ class Pointer:
         value = unify(self.function.constant(0, self.dtype), operand)[1]
         return value.like(self._builder.atomic_rmw(operation, self.ir, value.ir, "seq_cst"))
 
-    def compare_and_swap(self, expected: Like, new: Like) -> Vector:
+    def compare_and_swap(self, expected: Like, new: Like, order: str = "seq_cst") -> Vector:
         """Whether the value was `expected`, and so has been replaced."""
         _, old, value = unify(self.function.constant(0, self.dtype), expected, new)
-        outcome = self._builder.cmpxchg(self.ir, old.ir, value.ir, "seq_cst", "seq_cst")
+        outcome = self._builder.cmpxchg(self.ir, old.ir, value.ir, order, order)
         return old.like(self._builder.extract_value(outcome, 1), dtypes.bool_)
 
     def _staged(self, value: Vector) -> Pointer:

@@ -30,6 +30,10 @@ class Target:
         return self.triple.startswith(("aarch64", "arm64"))
 
     @property
+    def is_gpu(self) -> bool:
+        return self.triple.startswith("nvptx")
+
+    @property
     def vector_bytes(self) -> int:
         return 64 if "avx512bw" in self.features else 32 if "avx2" in self.features else 16
 

@@ -5,7 +5,5 @@ from nputwin.kernels.family import Family
 
 FAMILIES: tuple[Family, ...] = (map, gather, row, gemm, dot)
 
-ANCHORS: dict[str, Family] = {"matmul": gemm, "dot": dot}
-"""The core operators that a family computes whole."""
-
-TAKES_AN_EPILOGUE = ("matmul",)
+ANCHORS = {"matmul": True, "dot": False}
+"""The core operators that a family computes whole, and whether it fuses the elementwise work after them."""

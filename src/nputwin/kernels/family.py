@@ -92,16 +92,29 @@ class Family(Protocol):
     def tile(self, group: Group, machine: Machine) -> list[Launch]: ...
 
 
-class Kernel(Function):
-    """A function that the scheduler calls for one task."""
+class TiledFunction(Function):
+    """A function that reads tiling data, on any device."""
+
+    def read(self, word: Word) -> Vector:
+        raise NotImplementedError
+
+    def pointer(self, address: Address) -> Pointer:
+        raise NotImplementedError
+
+    def fail(self, fault: Word, found: Vector) -> None:
+        raise NotImplementedError
+
+    def number(self, word: Word | int) -> Index:
+        return word if isinstance(word, int) else self.read(word)
+
+
+class Kernel(TiledFunction):
+    """A function that the CPU's scheduler calls for one task."""
 
     def __init__(self, target: Target) -> None:
         super().__init__(target, 4)
         tiling, bases, self.task, self._scratch = self.arguments
         self._tiling, self._bases = (Pointer.at(self, address, dtypes.int64) for address in (tiling, bases))
-
-    def number(self, word: Word | int) -> Index:
-        return word if isinstance(word, int) else self.read(word)
 
     def read(self, word: Word) -> Vector:
         return (self._tiling + word.position).load()

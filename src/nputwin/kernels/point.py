@@ -10,7 +10,7 @@ from nputwin.jit.casts import cast
 from nputwin.jit.function import Index, Strip
 from nputwin.jit.vector import Vector, lane_numbers, select
 from nputwin.kernels.arithmetic import OPERATIONS
-from nputwin.kernels.family import Address, Kernel
+from nputwin.kernels.family import Address, TiledFunction
 from nputwin.kernels.formula import Formula, Instruction, Place
 
 
@@ -20,7 +20,7 @@ class Point:
     A value that does not change along the strip is a scalar. Values are written once, and inner points inherit them.
     """
 
-    def __init__(self, k: Kernel, formula: Formula) -> None:
+    def __init__(self, k: TiledFunction, formula: Formula) -> None:
         """The point outside all loops, where the tiling data is read."""
         self.k, self.formula = k, formula
         self.values: dict[int, Vector] = {}
@@ -89,8 +89,8 @@ class Point:
                 return start if steps is None else start + steps
             if operands and operands[0].lanes > 1:
                 return start.gather(self.strip, operands[0] if steps is None else operands[0] + steps)
-            start = start + operands[0] if operands else start
-            return start.load() if steps is None else start.load_strip(self.strip, stride)
+            start, aligned = (start + operands[0], False) if operands else (start, self.k.aligns_strips)
+            return start.load() if steps is None else start.load_strip(self.strip, stride, aligned)
         if step.op == "cast":
             return cast(operands[0], step.dtype, self.k.target, attributes["rounding"], attributes["saturate"])
         if step.op == "bitcast":

@@ -4,7 +4,7 @@ from collections.abc import Collection
 from typing import Any
 
 from nputwin.formats.dtypes import DType
-from nputwin.graph.dims import Shape, is_literal, may_equal
+from nputwin.graph.dims import Shape, is_literal, may_equal, may_line_up
 
 
 class RuleBroken(Exception):
@@ -61,4 +61,4 @@ def may_end_with(shape: Shape, ending: Shape) -> bool:
 
 def may_broadcast_to(shape: Shape, target: Shape) -> bool:
     pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(is_literal(a, 1) or may_equal(a, b) or may_equal(a, 1) for a, b in pairs)
+    return len(shape) <= len(target) and all(is_literal(a, 1) or may_line_up(a, b) or may_equal(a, 1) for a, b in pairs)

@@ -29,7 +29,7 @@ def gelu(x: Tensor, by_tanh: bool = False) -> Tensor:
 
 def softmax(x: Tensor, axes: fn.Axes) -> Tensor:
     weights = fn.exp(x - fn.reduce_max(x, axes, keepdims=True))
-    return weights / fn.reduce_sum(weights, axes, keepdims=True)
+    return weights * (1 / fn.reduce_sum(weights, axes, keepdims=True))  # the sum is at least 1, so this cannot overflow
 
 
 def log_softmax(x: Tensor, axes: fn.Axes) -> Tensor:

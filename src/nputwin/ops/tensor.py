@@ -11,7 +11,7 @@ from nputwin.formats.dtypes import Array, DType
 from nputwin.formats.floats import Rounding
 from nputwin.graph import dims
 from nputwin.graph.core import Value
-from nputwin.graph.dims import Dim, Expression, Shape, is_literal, may_equal
+from nputwin.graph.dims import Dim, Expression, Shape, is_literal, may_equal, may_line_up
 from nputwin.graph.types import TensorType
 from nputwin.ops import trace
 from nputwin.ops.checks import RuleBroken, checked_axes, may_broadcast_to, require
@@ -107,7 +107,7 @@ class Tensor:
     def _with_visible_ones(self, shape: Shape) -> Tensor:
         """An extent that repeats must be the number 1, not an expression that equals 1 in this run."""
         pairs = zip(self.shape, shape[len(shape) - self.rank :], strict=True)
-        plain = tuple(dim if is_literal(dim, 1) or may_equal(dim, wanted) else 1 for dim, wanted in pairs)
+        plain = tuple(dim if is_literal(dim, 1) or may_line_up(dim, wanted) else 1 for dim, wanted in pairs)
         return self if _identical(plain, self.shape) else emit("reshape", self, shape=plain)
 
     def __getitem__(self, key: _Key | tuple[_Key, ...]) -> Tensor:
@@ -208,8 +208,8 @@ def broadcast_shape(*shapes: Shape, **values: Any) -> Shape:
                 continue
             if is_literal(found, 1):
                 result[axis] = dim
-            elif may_equal(found, dim):
-                result[axis] = min(found, dim, key=lambda d: 0 if isinstance(d, int) else len(d.key))
+            elif may_line_up(found, dim):
+                result[axis] = trace.current().assumptions.joined(found, dim)
             elif may_equal(found, 1):
                 result[axis] = dim
             else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from nputwin.formats.dtypes import DType
 from nputwin.graph.core import Graph, Node, Value
 from nputwin.ops.core import make_node
 
@@ -18,6 +19,12 @@ class Rewriter:
         """Add a node that stands for the same source node as `like`."""
         self._nodes.append(make_node(op, inputs, attributes, like.source))
         return self._nodes[-1].outputs
+
+    def cast(self, value: Value, dtype: DType, like: Node, **options: object) -> Value:
+        if value.dtype is dtype:
+            return value
+        options = {"rounding": None, "saturate": False, "quantises": False, **options}
+        return self.add("cast", [value], like, **{**options, "source": value.dtype, "target": dtype})[0]
 
     def run(self, rule: Callable[[Node, list[Value]], Sequence[Value]]) -> Graph:
         """`rule` gets each old node with its new operands, and returns the values that replace its outputs."""

@@ -16,11 +16,7 @@ def widen_to_float64(graph: Graph) -> Graph:
     """Compute every float16, bfloat16 and float32 value in float64. Inputs may be of either width."""
     rewriter = Rewriter(graph, lambda x: x if x.data is not None else Value(x.type._replace(dtype=_wide(x.dtype))))
 
-    def convert(value: Value, dtype: DType, node: Node, **options: object) -> Value:
-        if value.dtype is dtype:
-            return value
-        options = {"rounding": None, "saturate": False, "quantises": False, **options}
-        return rewriter.add("cast", [value], node, **{**options, "source": value.dtype, "target": dtype})[0]
+    convert = rewriter.cast
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
         attributes = node.attributes

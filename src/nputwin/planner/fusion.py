@@ -9,12 +9,12 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nputwin.graph.core import Node, Value
 from nputwin.graph.dims import Dim, Shape, estimate, is_literal, product
-from nputwin.kernels import ANCHORS, TAKES_AN_EPILOGUE
 from nputwin.kernels.arithmetic import why_not_fusible
 from nputwin.kernels.group import Access
 from nputwin.ops.core import CORE
@@ -66,9 +66,9 @@ class Uncompiled(NamedTuple):
     reason: str
 
 
-def fuse(layouts: Layouts) -> list[Nest | Uncompiled]:
+def fuse(layouts: Layouts, anchors: Mapping[str, bool]) -> list[Nest | Uncompiled]:
     """The steps that compute the graph's outputs, in order."""
-    fusion = _Fusion()
+    fusion = _Fusion(anchors)
     for buffer in layouts.output_buffers:
         fusion.need_in_memory(buffer, (math.inf, 0))
     for position, node in reversed(list(enumerate(layouts.graph.nodes))):
@@ -77,7 +77,8 @@ def fuse(layouts: Layouts) -> list[Nest | Uncompiled]:
 
 
 class _Fusion:
-    def __init__(self) -> None:
+    def __init__(self, anchors: Mapping[str, bool]) -> None:
+        self._anchors = anchors
         self.steps: list[Nest | Uncompiled] = []
         self._readers: dict[Value, dict[Nest, dict[IndexMap, None]]] = defaultdict(dict)
         self._needed_by: dict[Value, Time] = {}
@@ -94,7 +95,7 @@ class _Fusion:
         readers = self._readers.pop(node.output, {})
         if CORE[node.op].kind == "view":
             self._pass_through(node, readers)
-        elif node.op not in ANCHORS and (reason := why_not_fusible(node)):
+        elif node.op not in self._anchors and (reason := why_not_fusible(node)):
             self.steps.append(Uncompiled((position, 0), node, reason))
             for value in node.inputs:
                 self.need_in_memory(value, (position, 0))
@@ -152,7 +153,7 @@ class _Fusion:
         nest.nodes[node] = None
         for index in indices:
             operands = node.inputs
-            if node.op in ANCHORS:
+            if node.op in self._anchors:
                 nest.anchor, operands = (node, index), ()
                 for value in node.inputs:
                     self.need_in_memory(value, nest.time)
@@ -174,8 +175,8 @@ class _Fusion:
         is_shared = len(readers) > 1 or value in self._needed_by
         if is_shared and (covered is None or self._needed_by.get(value, (math.inf, 0)) <= nest.time):
             return False
-        if node.op in ANCHORS:
-            fits = node.op in TAKES_AN_EPILOGUE and nest.anchor is None and not nest.inner
+        if node.op in self._anchors:
+            fits = self._anchors[node.op] and nest.anchor is None and not nest.inner
             if not (fits and covered == len(nest.extents) and _keeps_columns_last(indices[0], nest)):
                 return False
         if is_shared and covered is not None and covered < len(nest.extents):  # it is stored once for each row

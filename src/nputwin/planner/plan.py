@@ -1,11 +1,10 @@
 """A plan: the steps of one core graph, with extents still symbolic."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from nputwin.errors import Unsupported
 from nputwin.graph.core import Graph, Node, Value
-from nputwin.kernels import ANCHORS
 from nputwin.kernels.family import Family, Launch, Machine
 from nputwin.kernels.group import Access, Group
 from nputwin.ops.core import CORE
@@ -48,10 +47,10 @@ class Plan(NamedTuple):
     arena: Arena
 
 
-def make_plan(graph: Graph, families: Sequence[Family], machine: Machine) -> Plan:
+def make_plan(graph: Graph, families: Sequence[Family], anchors: Mapping[str, bool], machine: Machine) -> Plan:
     layouts = lay_out(graph)
     steps: list[KernelStep | NumPyStep] = []
-    for step in fuse(layouts):
+    for step in fuse(layouts, anchors):
         if isinstance(step, Uncompiled):
             steps.append(NumPyStep(step.node, tuple(map(layouts.of, step.node.inputs)), step.reason))
         else:
@@ -69,9 +68,8 @@ def choose_family(group: Group, families: Sequence[Family]) -> Family:
             return family
         refusals[family.NAME] = reason
     node = group.anchor.node if group.anchor else group.nodes[-1]
-    asked = [ANCHORS[node.op].NAME] if group.anchor else refusals
-    reasons = "; ".join(f"the {name} kernel refuses: {refusals[name]}" for name in asked)
-    raise Unsupported(reasons)._at(str(node.source or ""))
+    reasons = "".join(f"\n  the {name} kernel refuses: {reason}" for name, reason in refusals.items())
+    raise Unsupported(f"no kernel takes it{reasons}")._at(str(node.source or ""))
 
 
 def source_names(nodes: Sequence[Node]) -> list[str]:

@@ -5,7 +5,6 @@ from functools import reduce
 from nputwin.formats import dtypes
 from nputwin.graph.core import Node, Value
 from nputwin.graph.dims import Dim
-from nputwin.kernels import ANCHORS
 from nputwin.kernels.group import Access, Anchor, Group, Term
 from nputwin.planner.fusion import Nest
 from nputwin.planner.indexing import Affine, IndexMap, access_at, through_view
@@ -63,7 +62,7 @@ class _Writer:
         return self._add(Term(op, dtypes.int64, operands))
 
     def _compute(self, node: Node, index: IndexMap) -> int:
-        if node.op in ANCHORS:
+        if self._nest.anchor is not None and node is self._nest.anchor[0]:
             return self._add(Term("anchor", node.output.dtype))
         if node.op == "iota":
             return self._index(index[0])

@@ -1,7 +1,7 @@
 """Arrays as callers hand them over."""
 
-from collections.abc import Collection, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,14 +9,24 @@ from nputwin.errors import InvalidInput
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.types import PartialType
+from nputwin.runtime.cuda import arrays as cuda
+
+_DLPACK_CUDA = 2
 
 
-def as_array(item: Any, role: str, dtype: DType | None = None) -> Array:
-    """An array in native byte order, sharing memory where it can. Only Python's lists and numbers are converted."""
+def as_array(item: Any, role: str, dtype: DType | None = None, device: str = "cpu") -> Array:
+    """An array in native byte order, sharing memory where it can. Only Python's lists and numbers are converted.
+
+    For the device "cuda", a tensor that is there stays there, as a `DeviceArray` that stands in for NumPy's.
+    """
     try:
         if isinstance(item, np.ndarray | np.generic):
             array = np.asarray(item)
         elif hasattr(item, "__dlpack__"):
+            if item.__dlpack_device__()[0] == _DLPACK_CUDA:
+                if device != "cuda":
+                    raise ValueError("it is on a GPU, and only a session with device='cuda' takes it there")
+                return cast(Array, cuda.from_dlpack(item))
             array = _from_dlpack(item)
         else:
             array = _from_python(item, dtype)
@@ -67,11 +77,24 @@ def checked_type(array: Array, declared: PartialType, role: str) -> PartialType:
     return PartialType(declared.dtype, shape)
 
 
+def _overlap(a: object, b: object) -> bool:
+    if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+        return np.may_share_memory(a, b)
+    return cuda.overlap(a, b)
+
+
+def beside(results: list[Array], inputs: Iterable[object]) -> list[Array]:
+    """Tensors go to the GPU if any input was there, and else to the host."""
+    on_gpu = any(isinstance(x, cuda.DeviceArray) for x in inputs)
+    move: Any = cuda.to_device if on_gpu else np.asarray
+    return [move(x) if isinstance(x, np.ndarray | cuda.DeviceArray) and x.dtype != object else x for x in results]
+
+
 def writable_in_place(out: Mapping[str, Array], inputs: Collection[Array]) -> dict[str, Array]:
     """Those of `out` that share no memory with an input or with each other. The rest are filled after the run."""
     return {
         name: array
         for name, array in out.items()
-        if not any(np.may_share_memory(array, other) for other in inputs)
-        and not any(np.may_share_memory(array, out[other]) for other in out if other != name)
+        if not any(_overlap(array, other) for other in inputs)
+        and not any(_overlap(array, out[other]) for other in out if other != name)
     }

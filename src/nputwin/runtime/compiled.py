@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Bindings, Dim
@@ -14,7 +13,7 @@ from nputwin.jit.compiler import address_of
 from nputwin.jit.pool import shared_pool
 from nputwin.jit.scheduler import Job, Step
 from nputwin.jit.target import host_target
-from nputwin.kernels import FAMILIES
+from nputwin.kernels import ANCHORS, FAMILIES
 from nputwin.kernels.family import Callee, Fault, Machine
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
@@ -22,25 +21,36 @@ from nputwin.passes.simplify import simplify
 from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan, source_names
 from nputwin.runtime.arenas import Workspace, Workspaces, require_memory
 from nputwin.runtime.engine import Executable, StepSummary
-from nputwin.runtime.reference import Interpreter
+from nputwin.runtime.reference import interpreter_for_strings
+from nputwin.runtime.tables import Table, arena_offsets, numbered_buffers
 
 _WORTH_A_THREAD = 100_000
 """Rough cycles of work below which waking another thread costs more than it saves."""
 
 
+class Optimiser:
+    """The passes that a compiled graph goes through, on any device."""
+
+    def __init__(self, strict: bool) -> None:
+        self._strict = strict
+        self._folded: dict[object, Value] = {}
+
+    def __call__(self, graph: Graph) -> Graph:
+        return simplify(graph, self._folded)
+
+
 class CompiledEngine:
     symbolic = True
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, strict: bool) -> None:
         self.machine = Machine(host_target(), threads)
         self.workspaces = Workspaces()
-        self._folded: dict[object, Value] = {}
+        self._optimise = Optimiser(strict)
 
     def prepare(self, graph: Graph) -> Executable:
-        values = itertools.chain(graph.inputs, graph.outputs, *(node.inputs for node in graph.nodes))
-        if any(value.dtype is dtypes.string for value in values):
-            return Interpreter(graph, "strings cannot be held in an arena", Bindings({}))
-        return LinkedPlan(make_plan(simplify(graph, self._folded), FAMILIES, self.machine), self)
+        if interpreter := interpreter_for_strings(graph):
+            return interpreter
+        return LinkedPlan(make_plan(self._optimise(graph), FAMILIES, ANCHORS, self.machine), self)
 
 
 class LinkedPlan:
@@ -50,12 +60,10 @@ class LinkedPlan:
         self.plan, self.engine = plan, engine
         self.faults: list[Fault] = []
         self.kernel_steps = [step for step in plan.steps if isinstance(step, KernelStep)]
-        listed = [*plan.graph.inputs, *plan.output_buffers, *(x for step in plan.steps for x in step.buffers())]
-        self.buffers = {buffer: number for number, buffer in enumerate(dict.fromkeys(listed))}
+        self.buffers = numbered_buffers(plan)
         self.constants = {x: np.require(x.data, requirements=["C", "A"]) for x in self.buffers if x.data is not None}
         self.bases = np.array([x.data is not None and self.constants[x].ctypes.data for x in self.buffers], np.int64)
         self.in_arena = np.array([self.buffers[buffer] for buffer in plan.arena.slot_of], np.intp)
-        self.slots = np.array(list(plan.arena.slot_of.values()), np.intp)
 
         rows: list[Dim] = []
         data: list[Dim] = []
@@ -64,10 +72,7 @@ class LinkedPlan:
             start_bytes = 8 * (Step.WORDS * len(self.kernel_steps) + len(data))
             rows += [address_of(routine, engine.machine.target), start_bytes, tasks, task_cost]
             data += map(self._word, tiling.words)
-        words, distinct = rows + data, dict[Dim, int]()
-        self.choices = np.array([distinct.setdefault(word, len(distinct)) for word in words], np.intp)
-        self.numbers = np.array([word if isinstance(word, int) else 0 for word in distinct], np.int64)
-        self.expressions = {number: word for word, number in distinct.items() if not isinstance(word, int)}
+        self.table = Table(rows + data)
         self.scratch_sizes = {step.launch.scratch_bytes for step in self.kernel_steps}
 
     def _word(self, word: "Dim | Value | Fault | Callee") -> Dim:
@@ -100,15 +105,11 @@ class BoundPlan:
         self._outputs = [(bindings.shape(value.shape), value.dtype.numpy) for value in plan.graph.outputs]
         self._scratch_start = _in_lines(8 * (Job.WORDS + len(linked.buffers)))
         self._scratch_bytes = _in_lines(max([8, *map(bindings, linked.scratch_sizes)]))
-        slots = (_in_lines(max(map(bindings, sizes))) for sizes in plan.arena.sizes_bytes)
         arena_start = self._scratch_start + self._scratch_bytes * linked.engine.machine.threads
-        *starts, self._size_bytes = itertools.accumulate(slots, initial=arena_start)
+        self._offsets, self._size_bytes = arena_offsets(plan.arena, bindings, arena_start, 64)
         require_memory(self._size_bytes + sum(bindings(x.type.size) * x.dtype.itemsize for x in plan.graph.outputs))
-        self._offsets = np.array(starts, np.int64)[linked.slots]
 
-        numbers = linked.numbers.copy()
-        numbers[list(linked.expressions)] = list(map(bindings, linked.expressions.values()))
-        self._table = numbers[linked.choices]
+        self._table = linked.table.bind(bindings)
         rows = self._table[: Step.WORDS * len(linked.kernel_steps)].reshape(-1, Step.WORDS)
         rows[:, Step.TILING] += self._table.ctypes.data
         self._actions: list[_Stretch | NumPyStep] = []

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from nputwin.dialects.lowering import run_eagerly
 from nputwin.dialects.registry import Call
 from nputwin.errors import Error, InvalidInput, LimitExceeded
@@ -15,6 +17,7 @@ from nputwin.graph.source import SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.ops.checks import RuleBroken
 from nputwin.ops.trace import Precision
+from nputwin.runtime.arrays import beside
 from nputwin.runtime.engine import Bound, Engine, Executable, StepSummary
 from nputwin.runtime.segments import Conditions, lower_segment
 
@@ -101,7 +104,7 @@ class _Stage:
         self._ready: dict[object, _Ready] = {}
 
     def _key(self, inputs: Sequence[Array]) -> object:
-        return *[x.shape for x in inputs], *[(i, inputs[i].tobytes()) for i in self._inputs_read]
+        return *[x.shape for x in inputs], *[(i, np.asarray(inputs[i]).tobytes()) for i in self._inputs_read]
 
     def ready_for(self, inputs: Sequence[Array]) -> _Ready:
         ready = self._ready.get(self._key(inputs))
@@ -109,7 +112,7 @@ class _Stage:
             return ready
         call = self._program.calls[self._start]
         if call.operator.eager:
-            return self._run_eagerly(call, inputs)
+            return self._run_eagerly(call, beside(list(inputs), ()))
         with self._program.planning:
             ready = self._bind(inputs)
             if len(self._ready) >= _MOST_SHAPES:

@@ -1,5 +1,6 @@
 """The `reference` and `float64` engines: NumPy, one core node at a time."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,14 @@ class ReferenceEngine:
         return Interpreter(graph, "the engine is NumPy", Bindings({}))
 
 
+def interpreter_for_strings(graph: Graph) -> "Interpreter | None":
+    """What runs a compiled engine's graph if it has strings, which an arena cannot hold."""
+    values = itertools.chain(graph.inputs, graph.outputs, *(node.inputs for node in graph.nodes))
+    if not any(value.dtype.kind == "string" for value in values):
+        return None
+    return Interpreter(Graph(graph.inputs, live_nodes(graph), graph.outputs), "the graph has strings", Bindings({}))
+
+
 @dataclass
 class Interpreter:
     graph: Graph
@@ -36,7 +45,7 @@ class Interpreter:
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> list[Array]:
         graph = self.graph
-        arrays = {x: array.astype(x.dtype.numpy, copy=False) for x, array in zip(graph.inputs, inputs, strict=True)}
+        arrays = {x: np.asarray(array, x.dtype.numpy) for x, array in zip(graph.inputs, inputs, strict=True)}
 
         def array_of(value: Value) -> Array:
             return arrays[value] if value.data is None else value.data

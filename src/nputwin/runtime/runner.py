@@ -15,6 +15,7 @@ from nputwin.ops.checks import one_of
 from nputwin.ops.trace import Precision
 from nputwin.runtime.arrays import checked_type
 from nputwin.runtime.compiled import CompiledEngine
+from nputwin.runtime.cuda.engine import CudaEngine
 from nputwin.runtime.engine import Engine, StepSummary
 from nputwin.runtime.program import Program
 from nputwin.runtime.reference import ReferenceEngine
@@ -24,12 +25,18 @@ ENGINES = ("compiled", "reference", "float64")
 _MOST_SIGNATURES = 256
 
 
-def make_engine(name: str, threads: int | None) -> Engine:
+def make_engine(name: str, threads: int | None, strict: bool = False, device: str = "cpu") -> Engine:
     if name not in ENGINES:
         raise InvalidInput(f"engine must be {one_of(ENGINES)}, not {name!r}")
     if threads is not None and (type(threads) is not int or not 1 <= threads <= MOST_THREADS):
         raise InvalidInput(f"threads must be None or an integer from 1 to {MOST_THREADS}, not {threads!r}")
-    return CompiledEngine(threads or available_threads()) if name == "compiled" else ReferenceEngine(name == "float64")
+    if device not in ("cpu", "cuda"):
+        raise InvalidInput(f"device must be 'cpu' or 'cuda', not {device!r}")
+    if name != "compiled":
+        if device != "cpu":
+            raise InvalidInput(f"the {name} engine is NumPy, so device must be 'cpu'")
+        return ReferenceEngine(name == "float64")
+    return CudaEngine(strict) if device == "cuda" else CompiledEngine(threads or available_threads(), strict)
 
 
 class Runner:

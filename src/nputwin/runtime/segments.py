@@ -37,10 +37,14 @@ class Conditions:
         for name, (position, index) in self.elements.items():
             if index >= inputs[position].size:
                 return None
-            numbers[name] = inputs[position].item(index)
+            numbers[name] = np.asarray(inputs[position]).item(index)
         bindings = Bindings(numbers)
         holds = all(guard.holds(bindings) for guard in self.guards)
-        return bindings if holds and all(inputs[i].tobytes() == data for i, data in self.contents.items()) else None
+        return (
+            bindings
+            if holds and all(np.asarray(inputs[i]).tobytes() == data for i, data in self.contents.items())
+            else None
+        )
 
     @property
     def inputs_read(self) -> set[int]:
@@ -141,7 +145,7 @@ class _Inputs:
         could_be_extents = value.dtype.is_integer and not value.dtype.is_narrow and array.size <= _SMALL
         if not (could_be_extents or directly or self.reads_anything):
             raise Undecided
-        shape = tuple(map(int, value.shape))
+        array, shape = np.asarray(array), tuple(map(int, value.shape))
         if not (could_be_extents and self._symbolic):
             self.conditions.contents[position] = array.tobytes()
             return array.astype(value.dtype.numpy)

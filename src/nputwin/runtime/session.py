@@ -11,7 +11,7 @@ from nputwin.dialects.files import read_model
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import PartialType
-from nputwin.runtime.arrays import as_array, writable_in_place
+from nputwin.runtime.arrays import as_array, beside, writable_in_place
 from nputwin.runtime.engine import StepSummary
 from nputwin.runtime.runner import Runner, make_engine
 
@@ -29,7 +29,7 @@ class InferenceSession:
 
     `model` is a path, the bytes of a file, or an `onnx.ModelProto`. `engine` is "compiled", "reference" or "float64".
     `threads` defaults to the processors that the process may use. `strict` promises a rounding at every source
-    operator. `plugins` are Python files that register custom operators.
+    operator. `plugins` are Python files that register custom operators. `device` is "cpu" or "cuda".
 
     `sess_options`, `providers` and `provider_options` are ONNX Runtime's. Only `intra_op_num_threads` is read.
     """
@@ -45,13 +45,13 @@ class InferenceSession:
         threads: int | None = None,
         strict: bool = False,
         plugins: Iterable[str | os.PathLike[str]] = (),
+        device: str = "cpu",
     ) -> None:
         if isinstance(sess_options, str):
             raise InvalidInput(f"the second argument is ONNX Runtime's sess_options; write engine={sess_options!r}")
         if threads is None:
             threads = getattr(sess_options, "intra_op_num_threads", 0) or None
-        # `strict` has nothing to turn off: no pass or kernel moves or drops a rounding.
-        chosen = make_engine(engine, threads)
+        chosen, self._device = make_engine(engine, threads, strict, device), device
         load_plugins(plugins)
         self._runner = Runner(read_model(model), chosen)
         self._graph = graph = self._runner.graph
@@ -80,8 +80,9 @@ class InferenceSession:
         """
         wanted, arrays = self._wanted(output_names), self._arrays(input_feed)
         if not out:
-            return self._runner.run(wanted, arrays)
-        targets = {name: _target(name, item, wanted) for name, item in out.items()}
+            results = self._runner.run(wanted, arrays)
+            return results if self._device == "cpu" else beside(results, arrays.values())
+        targets = {name: _target(name, item, wanted, self._device) for name, item in out.items()}
         results = self._runner.run(wanted, arrays, writable_in_place(targets, arrays.values()))
         pending = [(n, targets[n], x) for n, x in zip(wanted, results, strict=True) if targets.get(n, x) is not x]
         for name, target, result in pending:
@@ -90,6 +91,7 @@ class InferenceSession:
                 raise InvalidInput(f"out[{name!r}] must be {expected}, not {found}")
         for _, target, result in pending:
             target[...] = result
+        results = results if self._device == "cpu" else beside(results, arrays.values())
         return [targets.get(name, result) for name, result in zip(wanted, results, strict=True)]
 
     def explain(self, input_feed: Mapping[str, Any]) -> str:
@@ -121,18 +123,21 @@ class InferenceSession:
                 raise InvalidInput(f"the model has no input {name!r}; it has {_listed(self._required)}")
         if missing := [name for name in self._required if name not in feed]:
             raise InvalidInput("; ".join(f"input {name!r} ({inputs[name]}) is missing" for name in missing))
-        return {name: as_array(item, f"input {name!r}", inputs[name].dtype) for name, item in feed.items()}
+        return {
+            name: as_array(item, f"input {name!r}", inputs[name].dtype, self._device) for name, item in feed.items()
+        }
 
 
 def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "none"
 
 
-def _target(name: str, item: Any, wanted: tuple[str, ...]) -> Array:
+def _target(name: str, item: Any, wanted: tuple[str, ...], device: str) -> Array:
     if name not in wanted:
         raise InvalidInput(f"out names {name!r}, which is not among this run's outputs: {_listed(wanted)}")
     is_memory = item.dtype.isnative if isinstance(item, np.ndarray) else hasattr(item, "__dlpack__")
-    if not is_memory or not (array := as_array(item, f"out[{name!r}]")).flags.writeable:
+    array = as_array(item, f"out[{name!r}]", device=device)
+    if not is_memory or (isinstance(array, np.ndarray) and not array.flags.writeable):
         raise InvalidInput(f"out[{name!r}] must be a writable array in this machine's byte order")
     return array
 

@@ -169,7 +169,9 @@ def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: list[int], spatial_sc
     batches = cast(rois[:, 0], dtypes.int64)
     batches = fn.checked(batches, (batches >= 0) & (batches < x.shape[0]), "a region's batch index is out of range")
     result = TensorType(wide.dtype, (rois.shape[0], x.shape[1], *bins))
-    (y,) = fn.call(partial(_pool_regions, bins[0], bins[1]), [wide, batches, widen(rois[:, 1:]) * spatial_scale], [result])
+    (y,) = fn.call(
+        partial(_pool_regions, bins[0], bins[1]), [wide, batches, widen(rois[:, 1:]) * spatial_scale], [result]
+    )
     return cast(y, x.dtype)
 
 
