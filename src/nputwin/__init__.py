@@ -23,11 +23,12 @@ __all__ = [
     "encode",
     "nnrt",
     "npu",
+    "onnx_backend",
     "sip",
 ]
 
 if _TYPE_CHECKING:
-    from nputwin import nnrt, npu, sip
+    from nputwin import nnrt, npu, onnx_backend, sip
 else:
 
     def __getattr__(name: str) -> object:

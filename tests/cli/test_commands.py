@@ -98,3 +98,12 @@ def test_ops_lists_the_registry(cli):
     assert listed["npu", "NPUScaledMaskedSoftmax"]["attributes"] == ["scale", "fixed_triu_mask"]
     assert listed["", "Gemm"]["inputs"] == ["a", "b", "c?"]
     assert "NPURmsNorm" in cli("ops")[1]
+
+
+def test_run_takes_and_writes_a_sequence_as_a_file_for_each_tensor(cli, tmp_path):
+    text = "(seq(float[]) s, optional(float[]) o) => (y, none) { y = SequenceErase(s) none = Identity(o) }"
+    onnx.save(parse(text), "m.onnx")
+    np.save("row.npy", X[0])
+    assert cli("run", "m.onnx", "-i", "s=x.npy", "-i", "s=row.npy", "-i", "s=x.npy", "-o", "out")[0] == 0
+    written = {path.name: np.load(path).tolist() for path in (tmp_path / "out").iterdir()}
+    assert written == {"y.0.npy": X.tolist(), "y.1.npy": X[0].tolist()}

@@ -64,13 +64,14 @@ def bench(
 
 
 def _named_extents(
-    given: Sequence[str], feed: Mapping[str, Array], declared: Mapping[str, PartialType]
+    given: Sequence[str], feed: Mapping[str, Array | list[Array]], declared: Mapping[str, PartialType]
 ) -> dict[str, int]:
     names = {dim for type_ in declared.values() for dim in type_.plain_shape or () if isinstance(dim, str)}
     extents = {
         dim: extent
         for name in feed.keys() & declared.keys()
-        for dim, extent in zip(declared[name].plain_shape or (), feed[name].shape, strict=False)
+        if not isinstance(feed[name], list)
+        for dim, extent in zip(declared[name].plain_shape or (), np.shape(feed[name]), strict=False)
         if isinstance(dim, str)
     }
     for assignment in given:
@@ -81,9 +82,11 @@ def _named_extents(
     return extents
 
 
-def _made_up(name: str, declared: PartialType, extents: Mapping[str, int]) -> Array:
+def _made_up(name: str, declared: PartialType, extents: Mapping[str, int]) -> Array | None:
+    if "optional" in declared.containers:
+        return None
     dtype, shape = declared.dtype, declared.plain_shape
-    if dtype is None or dtype is dtypes.string or shape is None or None in shape:
+    if declared.containers or dtype is None or dtype is dtypes.string or shape is None or None in shape:
         raise InvalidInput(f"input {name!r} is {declared}, which cannot be made up; give it with -i")
     if missing := dict.fromkeys(dim for dim in shape if isinstance(dim, str) and dim not in extents):
         raise InvalidInput(f"input {name!r} is {declared}; give it with -i, or add --dim {'=N --dim '.join(missing)}=N")

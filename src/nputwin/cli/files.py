@@ -4,6 +4,7 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
@@ -22,19 +23,21 @@ def _stored_as(dtype: DType) -> DType:
     return dtypes.float32 if dtype.is_float else dtypes.int8 if dtype.kind == "int" else dtypes.uint8
 
 
-def read_inputs(assignments: Sequence[str], declared: Mapping[str, PartialType]) -> dict[str, Array]:
-    """From arguments of the form NAME=FILE. A name may itself hold an equals sign."""
-    arrays = {}
+def read_inputs(assignments: Sequence[str], declared: Mapping[str, PartialType]) -> dict[str, Any]:
+    """From arguments of the form NAME=FILE, one for each tensor of a sequence. A name may hold an equals sign."""
+    values: dict[str, Any] = {name: [] for name, x in declared.items() if x.containers == ("sequence",)}
     for assignment in assignments:
         known = [name for name in declared if assignment.startswith(f"{name}=")]
         name = max(known, key=len) if known else assignment.partition("=")[0]
-        path = assignment[len(name) + 1 :]
+        path, expected = assignment[len(name) + 1 :], declared.get(name, PartialType())
         if not path:
             raise InvalidInput(f"an input must be given as NAME=FILE.npy, not {assignment!r}")
-        if name in arrays:
+        array = _read(Path(path).expanduser(), expected.dtype)
+        if "sequence" in expected.containers:
+            values.setdefault(name, []).append(array)
+        elif values.setdefault(name, array) is not array:
             raise InvalidInput(f"input {name!r} is given twice")
-        arrays[name] = _read(Path(path).expanduser(), declared.get(name, PartialType()).dtype)
-    return arrays
+    return values
 
 
 def _read(path: Path, dtype: DType | None) -> Array:

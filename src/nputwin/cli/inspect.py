@@ -9,7 +9,6 @@ from nputwin.dialects import registry
 from nputwin.dialects.custom import load_plugins
 from nputwin.dialects.files import read_model
 from nputwin.dialects.inference import infer_types
-from nputwin.dialects.lowering import constant_values
 from nputwin.errors import Error, Unsupported
 from nputwin.graph.types import PartialType
 
@@ -20,7 +19,7 @@ def inspect(model: options.Model, plugins: options.Plugins = None, as_json: opti
     graph = read_model(model)
     try:
         calls = [registry.bind(node, operator) for node in graph.nodes if (operator := registry.find(node))]
-        inferred = infer_types(calls, graph.inputs, constant_values(graph.constants))
+        inferred = infer_types(calls, graph.inputs, registry.constant_values(graph.constants))
     except Error as error:
         raise error._at(graph.origin) from None
     supported, missing = {call.node for call in calls}, registry.unregistered(graph.nodes)

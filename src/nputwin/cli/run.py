@@ -8,7 +8,15 @@ import typer
 from nputwin.cli import options
 from nputwin.cli.files import read_inputs, write_outputs
 from nputwin.cli.output import print_json, print_table
+from nputwin.errors import InvalidInput
+from nputwin.formats.dtypes import Array
 from nputwin.runtime.session import InferenceSession
+
+
+def _tensors(name: str, value: Array | list[Array] | None) -> list[tuple[str, Array]]:
+    if isinstance(value, list):
+        return [(f"{name}.{position}", array) for position, array in enumerate(value)]
+    return [] if value is None else [(name, value)]
 
 
 def run(
@@ -27,11 +35,13 @@ def run(
         model, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
     )
     graph, types = session._graph, session._runner.types
-    results = dict(zip(graph.outputs, session.run(None, read_inputs(inputs or (), graph.inputs)), strict=True))
-    paths = write_outputs(folder, {name: (array, types[name].dtype) for name, array in results.items()})
+    results = zip(graph.outputs, session.run(None, read_inputs(inputs or (), graph.inputs)), strict=True)
+    tensors = [(label, (array, types[name].dtype)) for name, value in results for label, array in _tensors(name, value)]
+    if len(by_label := dict(tensors)) < len(tensors):
+        raise InvalidInput(f"{model}: an output has the name of a sequence's tensor, so they would share a file")
     rows = []
-    for (name, array), path in zip(results.items(), paths, strict=True):
-        dtype = str(known if (known := types[name].dtype) is not None and known.coded else array.dtype)
+    for (name, (array, known)), path in zip(tensors, write_outputs(folder, by_label), strict=True):
+        dtype = str(known if known is not None and known.coded else array.dtype)
         rows.append({"name": name, "dtype": dtype, "shape": list(array.shape), "file": str(path)})
     if as_json:
         print_json({"outputs": rows})

@@ -3,14 +3,16 @@
 import itertools
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from nputwin.dialects.lowering import as_error, lower
+from nputwin.dialects.lowering import as_error, by_output, can_lower, lower
+from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import Call
 from nputwin.errors import Error, InvalidModel
 from nputwin.graph.core import Value
 from nputwin.graph.dims import Assumptions, Dim, Undecided, symbol
 from nputwin.graph.types import PartialType, TensorType
-from nputwin.ops.checks import RuleBroken
+from nputwin.ops.checks import RuleBroken, require
 from nputwin.ops.trace import Trace
 
 _UNNAMED = "\0"
@@ -26,10 +28,7 @@ def infer_types(
     unnamed = (symbol(f"{_UNNAMED}{number}") for number in itertools.count())
     values = {name: value for name, value in constants.items() if name not in inputs}
     types = {name: PartialType(*value.type) for name, value in values.items()} | dict(inputs)
-    for name, (dtype, shape) in inputs.items():
-        if dtype is not None and shape is not None:
-            values[name] = Value(TensorType(dtype, tuple(next(unnamed) if dim is None else dim for dim in shape)))
-
+    values |= _stand_ins(inputs, unnamed)
     with Trace(Assumptions()).active():
         for call in calls:
             try:
@@ -41,21 +40,76 @@ def infer_types(
     return types
 
 
+def _stand_ins(types: Mapping[str, PartialType], unnamed: Iterator[Dim]) -> dict[str, Value]:
+    return {
+        name: Value(TensorType(dtype, tuple(next(unnamed) if dim is None else dim for dim in shape)))
+        for name, (dtype, shape, containers) in types.items()
+        if dtype is not None and shape is not None and not containers
+    }
+
+
 def _infer(
     call: Call, values: dict[str, Value], types: Mapping[str, PartialType], unnamed: Iterator[Dim]
 ) -> dict[str, PartialType]:
-    node = call.node
-    unranked = {name: types.get(name, PartialType()).dtype for name in node.inputs if name and name not in values}
+    unranked = {name: types.get(name, PartialType()) for name in call.node.inputs if name and name not in values}
     try:
-        if not call.operator.eager and not unranked:
+        if can_lower(call, values):
             values.update(results := lower(call, values))
             return {name: PartialType(x.dtype, tuple(map(_shown, x.shape))) for name, x in results.items()}
-        if not call.operator.eager and all(unranked.values()):
-            return _probe(call, values, unranked, unnamed)
+        are_tensors = all(x.dtype and not x.containers for x in unranked.values())
+        if are_tensors and not call.operator.eager and call.operator.infer is None:
+            return _probe(call, values, {name: x.dtype for name, x in unranked.items()}, unnamed)
     except Undecided:
         pass
-    known = call.operator.dialect.check_dtypes(node, [types.get(name, PartialType()).dtype for name in node.inputs])
-    return {name: PartialType(dtype) for name, dtype in zip(node.outputs, known, strict=True)}
+    found = by_rule(with_typed_subgraphs(call, types, values), types)
+    values.update(_stand_ins(found, unnamed))
+    return found
+
+
+def by_rule(call: Call, types: Mapping[str, PartialType]) -> dict[str, PartialType]:
+    """The outputs' types without a lowering: by the operator's own rule, or else by its dialect's."""
+    node, operator, attributes = call
+    operands = [types.get(name, PartialType()) if name else None for name in node.inputs]
+    known = operator.dialect.check_dtypes(node, [None if x is None or x.containers else x.dtype for x in operands])
+    if operator.infer is not None:
+        return by_output(call, operator.infer(*operands, **attributes))
+    for name, x in zip(node.inputs, operands, strict=True):
+        require(x is None or not x.containers, f"input {name!r} must be a tensor", found=x)
+    return by_output(call, list(map(PartialType, known)))
+
+
+def with_typed_subgraphs(call: Call, types: Mapping[str, PartialType], values: Mapping[str, Value]) -> Call:
+    bodies = {name: typed(call.attributes[name], types, values) for name in call.node.subgraphs}
+    return call._replace(attributes=call.attributes | bodies)
+
+
+def typed(body: Subgraph, types: Mapping[str, PartialType], values: Mapping[str, Value]) -> Subgraph:
+    """A copy that can be called on types, given those of the graph around it."""
+    graph = body.graph
+    stored = {name: values[name] for name in graph.captures if name in values and values[name].data is not None}
+    captured = {name: types.get(name, PartialType()) for name in graph.captures if name not in stored}
+
+    def evaluate(given: Sequence[PartialType]) -> list[PartialType]:
+        require(len(given) == len(graph.inputs), f"its graph must have {len(given)} inputs", found=list(graph.inputs))
+        inputs = {name: _as_declared(name, x, graph.inputs[name]) for name, x in zip(graph.inputs, given, strict=True)}
+        try:
+            found = infer_types(body.calls, captured | inputs, stored | body.constants)
+        except InvalidModel:  # a graph that is never run need not suit the shapes: exporters guard a Squeeze so
+            unshaped = {name: x.unshaped for name, x in (captured | inputs).items()}
+            weights = {name: PartialType(x.dtype) for name, x in stored.items()}
+            found = infer_types(body.calls, unshaped | weights, body.constants)
+        outputs = [found[name] if found[name].dtype else x.unshaped for name, x in graph.outputs.items()]
+        copy.inputs, copy.outputs = list(inputs.values()), outputs
+        return outputs
+
+    copy = replace(body, evaluate=evaluate, inputs=list(graph.inputs.values()), outputs=list(graph.outputs.values()))
+    return copy
+
+
+def _as_declared(name: str, given: PartialType, declared: PartialType) -> PartialType:
+    agree = given.dtype is None or declared.dtype in (None, given.dtype)
+    require(agree, f"its graph's input {name!r} must be given its declared type", declared=declared, given=given)
+    return PartialType(given.dtype or declared.dtype, given.shape, declared.containers or given.containers)
 
 
 def _probe(

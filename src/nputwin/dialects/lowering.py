@@ -1,24 +1,34 @@
 """Writing source nodes as core operators, with errors in the user's names."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
+from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import Call
 from nputwin.errors import Error
-from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Value
-from nputwin.graph.types import TensorType
+from nputwin.graph.dims import Undecided
+from nputwin.graph.source import SourceNode
+from nputwin.graph.types import PartialType, TensorType
 from nputwin.ops import trace
 from nputwin.ops.checks import RuleBroken, require
 from nputwin.ops.tensor import Tensor
 
-
-def constant_values(arrays: Mapping[str, Array]) -> dict[str, Value]:
-    return {name: Value(TensorType.of(array), data=array) for name, array in arrays.items()}
+T = TypeVar("T")
 
 
 def lower(call: Call, values: Mapping[str, Value]) -> dict[str, Value]:
     """Add the node's body to the active trace, and return its outputs by name. May raise `RuleBroken`."""
+    body = lower_or_choose(call, values)
+    return inline(call, body, values) if isinstance(body, Subgraph) else body
+
+
+def can_lower(call: Call, values: Mapping[str, Value]) -> bool:
+    return not call.operator.eager and all(name in values for name in call.node.inputs if name)
+
+
+def lower_or_choose(call: Call, values: Mapping[str, Value]) -> dict[str, Value] | Subgraph:
+    """As `lower`, but a graph that the node stands for is returned as it is."""
     node, operator, attributes = call
     operands: list[Tensor | None] = []
     for position, name in enumerate(node.inputs):
@@ -33,12 +43,44 @@ def lower(call: Call, values: Mapping[str, Value]) -> dict[str, Value]:
         returned = operator.function(*operands, **attributes)
     except (ArithmeticError, LookupError, ValueError) as error:  # nonsense that no rule of the operator foresaw
         raise RuleBroken(f"the operands and attributes do not fit together ({error})", **attributes) from error
-    results = [returned] if isinstance(returned, Tensor) else list(returned)
-    require(len(results) >= len(node.outputs), f"has {len(node.outputs)} outputs, but gives only {len(results)}")
-    return {name: result.value for name, result in zip(node.outputs, results, strict=False) if name}
+    if isinstance(returned, Subgraph):
+        return returned
+    return by_output(call, [x.value for x in ([returned] if isinstance(returned, Tensor) else returned)])
 
 
-def run_eagerly(call: Call, operands: Sequence[Array | None]) -> list[Array]:
+def by_output(call: Call, results: Sequence[T]) -> dict[str, T]:
+    outputs = call.node.outputs
+    require(len(results) >= len(outputs), f"has {len(outputs)} outputs, but gives only {len(results)}")
+    return {name: result for name, result in zip(outputs, results, strict=False) if name}
+
+
+def passed_to(body: Subgraph, call: Call) -> list[str]:
+    """The node's inputs that become those of the graph that it stands for."""
+    names, count = list(filter(None, call.node.inputs)), len(body.graph.inputs)
+    require(count <= len(names), f"its graph takes {count} inputs, but the node has only {len(names)}")
+    return names[len(names) - count :]
+
+
+def inline(call: Call, body: Subgraph, values: Mapping[str, Value]) -> dict[str, Value]:
+    """Lower a graph in the node's place. Raise `Undecided` if a part of it needs a run's arrays."""
+    if not all(name in values for name in body.graph.captures):
+        raise Undecided
+    inner = {name: values[name] for name in body.graph.captures} | body.constants
+    inner.update(zip(body.graph.inputs, (values[name] for name in passed_to(body, call)), strict=True))
+    for step in body.calls:
+        if not can_lower(step, inner):
+            raise Undecided
+        try:
+            inner.update(lower(step, inner))
+        except RuleBroken as broken:
+            raise RuleBroken(str(as_error(broken, Error, step, inner))) from broken.__cause__
+        except Error as error:
+            raise error._at(str(step.node)) from None
+    return by_output(call, [inner[name] for name in body.graph.outputs])
+
+
+def run_eagerly(call: Call, operands: Sequence[Any]) -> list[Any]:
+    """Several results come as a tuple, since a list is a sequence."""
     returned = call.operator.function(*operands, **call.attributes)
     return list(returned) if isinstance(returned, tuple) else [returned]
 
@@ -54,8 +96,8 @@ def as_error(broken: RuleBroken, kind: type[Error], call: Call, values: Mapping[
             shape = item.shape if hints is None else tuple(map(int, item.shape))
             name = repr(names[item.value]) if item.value in names else ""
             rows.append((label, name, str(TensorType(item.dtype, shape))))
-        elif item is not None and item is not call.node:
-            rows.append((label, "", f"{item!r:.200}"))
+        elif item is not None and not isinstance(item, SourceNode | Subgraph):
+            rows.append((label, "", str(item) if isinstance(item, PartialType) else f"{item!r:.200}"))
     widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
     lines = ["  ".join(filter(None, (a.ljust(widths[0]), b.ljust(widths[1]), c))) for a, b, c in rows]
     error = kind("\n  ".join([broken.rule, *lines]))._at(str(call.node))

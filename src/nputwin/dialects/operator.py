@@ -2,6 +2,9 @@
 
 Positional parameters are inputs: optional with a default of None, variadic with `*`. Keyword-only parameters are
 attributes, checked against their annotations. One annotated `SourceNode` receives the node itself.
+
+A lowering may return a `Subgraph` instead of tensors: the node then stands for that graph, whose inputs take the
+node's last inputs.
 """
 
 import inspect
@@ -13,13 +16,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from nputwin.errors import InvalidModel
 from nputwin.formats.dtypes import DType
-from nputwin.graph.source import SourceNode
+from nputwin.graph.core import Value
+from nputwin.graph.source import SourceGraph, SourceNode
+from nputwin.graph.types import PartialType
+
+if TYPE_CHECKING:
+    from nputwin.dialects.registry import Call
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -28,6 +36,26 @@ def import_definitions(package: str, path: Sequence[str]) -> None:
     """Import every module of a dialect's package, which registers its operators."""
     for module in pkgutil.iter_modules(path):
         import_module(f"{package}.{module.name}")
+
+
+TypeRule = Callable[..., Sequence[PartialType]]
+
+
+@dataclass(eq=False)
+class Subgraph:
+    """A graph attribute with its nodes bound. An eager operator calls it on arrays, and a type rule on types."""
+
+    graph: SourceGraph
+    calls: list["Call"]
+    constants: dict[str, Value]
+    evaluate: Callable[[Sequence[Any]], list[Any]] | None = None
+    inputs: Sequence[PartialType] = ()
+    outputs: Sequence[PartialType] = ()
+    """With `inputs`, what the type rule's last call found."""
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        assert self.evaluate is not None, "a lowering returns a subgraph, and does not call it"
+        return self.evaluate(arguments)
 
 
 @dataclass(eq=False)
@@ -47,13 +75,14 @@ class Dialect:
         outputs: Sequence[str] | None = ("y",),
         lenient: bool = False,
         eager: bool = False,
+        infer: TypeRule | None = None,
     ) -> Callable[[Function], Function]:
         """Define the meaning of these names from version `since` on. The other arguments are `Operator`'s."""
 
         def register(function: Function) -> Function:
             for op_type in op_types:
                 versions = self.operators.setdefault(op_type, [])
-                versions.append(Operator(self, op_type, function, since, outputs, lenient, eager))
+                versions.append(Operator(self, op_type, function, since, outputs, lenient, eager, infer))
                 versions.sort(key=lambda operator: operator.since)
             return function
 
@@ -83,6 +112,11 @@ class Operator:
     """Whether an unknown or mistyped attribute is ignored with a warning, as the vendor's parser ignores it."""
     eager: bool = False
     """Whether the function takes and returns NumPy arrays, because its outputs' shapes depend on their data."""
+    infer: TypeRule | None = None
+    """The outputs' types where no lowering gives them, from the function's arguments with types for its inputs.
+
+    Only an operator that has this rule takes sequences and optionals, and it is then called as an eager one is.
+    """
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -152,6 +186,8 @@ def _conforms(value: object, annotation: Any) -> bool:
         return any(_conforms(value, option) for option in arguments)
     if origin in (list, tuple, Sequence):
         return isinstance(value, list | tuple) and all(_conforms(entry, arguments[0]) for entry in value if arguments)
+    if annotation is Subgraph or isinstance(value, SourceGraph):
+        return annotation is Subgraph and isinstance(value, SourceGraph)
     if annotation in (int, bool):
         return isinstance(value, int)
     plain = origin or annotation

@@ -1,13 +1,16 @@
 """Finding the definition of a node."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from nputwin.dialects import custom
-from nputwin.dialects.operator import Dialect, Operator
+from nputwin.dialects.operator import Dialect, Operator, Subgraph
 from nputwin.errors import Error, Unsupported
-from nputwin.graph.source import SourceNode
+from nputwin.formats.dtypes import Array
+from nputwin.graph.core import Value
+from nputwin.graph.source import SourceGraph, SourceNode
+from nputwin.graph.types import TensorType
 
 _MODULES = {
     "": ("onnx", "ascend"),
@@ -18,6 +21,8 @@ _MODULES = {
     "sip": ("sip",),
 }
 """The dialects that serve each domain, in the order in which they are asked."""
+
+_OUT_OF_SCOPE = ("ai.onnx.ml", "ai.onnx.training", "ai.onnx.preview.training")
 
 
 class Call(NamedTuple):
@@ -46,19 +51,36 @@ def find(node: SourceNode) -> Operator | None:
 
 def bind(node: SourceNode, operator: Operator) -> Call:
     try:
-        return Call(node, operator, operator.bind(node))
+        attributes = operator.bind(node)
+        return Call(node, operator, attributes | {name: bind_graph(x) for name, x in node.subgraphs.items()})
     except Error as error:
         raise error._at(str(node)) from None
+
+
+def constant_values(arrays: Mapping[str, Array]) -> dict[str, Value]:
+    return {name: Value(TensorType.of(array), data=array) for name, array in arrays.items()}
+
+
+def bind_graph(graph: SourceGraph) -> Subgraph:
+    return Subgraph(graph, resolve(graph.nodes_for(graph.outputs)), constant_values(graph.constants))
+
+
+def _with_nested(nodes: Sequence[SourceNode]) -> Iterator[SourceNode]:
+    for node in nodes:
+        yield node
+        for graph in node.subgraphs.values():
+            yield from _with_nested(graph.nodes_for(graph.outputs))
 
 
 def unregistered(nodes: Sequence[SourceNode]) -> list[str]:
     """A line for each operator among these nodes that has no definition."""
     missing: dict[str, list[SourceNode]] = {}
-    for node in nodes:
+    for node in _with_nested(nodes):
         if find(node) is None:
             missing.setdefault(f"{node.domain or 'ai.onnx'}::{node.op_type}", []).append(node)
     return [
-        f"{name} is not registered (version {first.version}; node {first.label!r}"
+        f"{name} is {'out of scope' if first.domain in _OUT_OF_SCOPE else 'not registered'}"
+        + f" (version {first.version}; node {first.label!r}"
         + (f" and {len(others)} more)" if others else ")")
         for name, (first, *others) in missing.items()
     ]

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from nputwin.errors import InvalidModel
@@ -31,13 +32,22 @@ class SourceNode:
         """The node's name, or its first output's where it has none."""
         return self.name or next(filter(None, self.outputs), "")
 
+    @property
+    def subgraphs(self) -> dict[str, "SourceGraph"]:
+        return {name: value for name, value in self.attributes.items() if isinstance(value, SourceGraph)}
+
+    @property
+    def reads(self) -> list[str]:
+        """The inputs that are present, and the values that its subgraphs capture."""
+        return [*filter(None, self.inputs), *(name for graph in self.subgraphs.values() for name in graph.captures)]
+
     def __str__(self) -> str:
         return f"node {self.label!r} ({self.qualified_type})"
 
 
-@dataclass
+@dataclass(eq=False)
 class SourceGraph:
-    """A model as read. An input that is also a constant has that constant as its default."""
+    """A model as read, or a node's attribute. An input that is also a constant has that constant as its default."""
 
     inputs: dict[str, PartialType]
     outputs: dict[str, PartialType]
@@ -46,9 +56,16 @@ class SourceGraph:
     origin: str = ""
     """The file's name, for messages."""
 
-    def sort(self) -> None:
+    @cached_property
+    def captures(self) -> list[str]:
+        """The names that it reads from the graphs around it."""
+        own = {*self.inputs, *self.constants, *(name for node in self.nodes for name in node.outputs)}
+        read = dict.fromkeys([*(name for node in self.nodes for name in node.reads), *self.outputs])
+        return [name for name in read if name not in own]
+
+    def sort(self, outer: Iterable[str] = ()) -> None:
         """Put each node after those it reads from, moving as little as possible. Refuse a graph with no such order."""
-        given = self.inputs.keys() | self.constants.keys()
+        given = self.inputs.keys() | self.constants.keys() | set(outer)
         writers: dict[str, int] = {}
         for position, node in enumerate(self.nodes):
             for name in filter(None, node.outputs):
@@ -62,7 +79,12 @@ class SourceGraph:
         readers: list[list[int]] = [[] for _ in self.nodes]
         waiting = [0] * len(self.nodes)
         for position, node in enumerate(self.nodes):
-            for name in filter(None, node.inputs):
+            for graph in node.subgraphs.values():
+                try:
+                    graph.sort(graph.captures)
+                except InvalidModel as error:
+                    raise error._at(str(node)) from None
+            for name in node.reads:
                 if name in writers:
                     readers[writers[name]].append(position)
                     waiting[position] += 1
@@ -87,7 +109,7 @@ class SourceGraph:
         seen = set()
         while position not in seen:
             seen.add(position)
-            sources = (writers[name] for name in self.nodes[position].inputs if name in writers)
+            sources = (writers[name] for name in self.nodes[position].reads if name in writers)
             position = next(source for source in sources if waiting[source])
         return self.nodes[position]
 
@@ -97,5 +119,5 @@ class SourceGraph:
         for node in reversed(self.nodes):
             if not needed.isdisjoint(node.outputs):
                 nodes.append(node)
-                needed.update(filter(None, node.inputs))
+                needed.update(node.reads)
         return nodes[::-1]

@@ -29,6 +29,12 @@ class PartialType(NamedTuple):
 
     dtype: DType | None = None
     shape: "tuple[Dim | None, ...] | None" = None
+    containers: tuple[str, ...] = ()
+    """What holds the tensors, outermost first: "optional" or "sequence". A run has None, or a list of arrays."""
+
+    @property
+    def unshaped(self) -> "PartialType":
+        return self._replace(shape=None)
 
     @property
     def plain_shape(self) -> list[int | str | None] | None:
@@ -39,4 +45,4 @@ class PartialType(NamedTuple):
 
     def __str__(self) -> str:
         extents = "..." if self.shape is None else ", ".join("?" if dim is None else str(dim) for dim in self.shape)
-        return f"{self.dtype or '?'}[{extents}]"
+        return " ".join([*(f"{kind} of" for kind in self.containers), f"{self.dtype or '?'}[{extents}]"])

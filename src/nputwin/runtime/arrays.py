@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from nputwin.errors import InvalidInput
+from nputwin.errors import InvalidInput, Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.types import PartialType
@@ -37,6 +37,35 @@ def as_array(item: Any, role: str, dtype: DType | None = None, device: str = "cp
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
+def as_value(item: Any, role: str, declared: PartialType, device: str) -> Any:
+    """An input of any kind: an array, a list of them for a sequence, or None for an empty optional."""
+    if not declared.containers:
+        return as_array(item, role, declared.dtype, device)
+    kind, inner = declared.containers[0], declared._replace(containers=declared.containers[1:])
+    if kind == "optional":
+        return None if item is None else as_value(item, role, inner, device)
+    if kind != "sequence" or inner.containers:
+        raise Unsupported(f"{role} is a {declared}; only tensors, sequences of them and optionals are supported")
+    if not isinstance(item, list | tuple):
+        raise InvalidInput(f"{role} is a sequence, so it must be a list of arrays, not a {type(item).__name__}")
+    arrays = beside([as_array(x, f"{role}[{i}]", inner.dtype, device) for i, x in enumerate(item)], ())
+    for position, array in enumerate(arrays):  # as in ONNX Runtime, the declared shape is not enforced
+        inner = checked_type(array, inner.unshaped, f"{role}[{position}]")
+    return arrays
+
+
+def type_of(value: Any, expected: PartialType) -> PartialType:
+    """A value's type in a run. The expected element type wins, since an array may hold codes or be widened."""
+    if value is None:
+        return PartialType(expected.dtype, None, tuple(dict.fromkeys(("optional", *expected.containers))))
+    if isinstance(value, list):
+        dtype = expected.dtype or (dtypes.as_dtype(value[0].dtype) if value else None)
+        return PartialType(dtype, None, ("sequence",))
+    known = expected.shape if expected.shape is not None and len(expected.shape) == value.ndim else [None] * value.ndim
+    shape = tuple(n if isinstance(dim, int) and dim == n else None for dim, n in zip(known, value.shape, strict=True))
+    return PartialType(expected.dtype or dtypes.as_dtype(value.dtype), shape)
+
+
 def _from_dlpack(item: Any) -> Array:
     """NumPy refuses narrow floats over DLPack, so PyTorch's cross as integers of the same size."""
     narrow = dtypes.BY_NAME.get(str(getattr(item, "dtype", "")).removeprefix("torch."))
@@ -61,8 +90,10 @@ def _from_python(item: Any, dtype: DType | None) -> Array:
     return array
 
 
-def checked_type(array: Array, declared: PartialType, role: str) -> PartialType:
+def checked_type(array: Any, declared: PartialType, role: str) -> PartialType:
     """The declared type with the array's element type and rank, once the array is seen to fit it."""
+    if array is None or isinstance(array, list):
+        return type_of(array, declared)
     if declared.dtype is None:
         try:
             declared = declared._replace(dtype=dtypes.as_dtype(array.dtype))
@@ -78,6 +109,8 @@ def checked_type(array: Array, declared: PartialType, role: str) -> PartialType:
 
 
 def _overlap(a: object, b: object) -> bool:
+    if isinstance(b, list):
+        return any(_overlap(a, x) for x in b)
     if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
         return np.may_share_memory(a, b)
     return cuda.overlap(a, b)

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from nputwin.dialects.inference import infer_types
-from nputwin.dialects.lowering import constant_values
-from nputwin.dialects.registry import resolve
+from nputwin.dialects.registry import constant_values, resolve
 from nputwin.errors import Error, InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.graph.source import SourceGraph, SourceNode
@@ -39,6 +38,12 @@ def make_engine(name: str, threads: int | None, strict: bool = False, device: st
     return CudaEngine(strict) if device == "cuda" else CompiledEngine(threads or available_threads(), strict)
 
 
+def _kind(value: Any) -> object:
+    if isinstance(value, list):
+        return tuple(x.dtype for x in value[:1])
+    return None if value is None else (value.dtype, value.shape)
+
+
 class Runner:
     """Checks the graph as far as can be done before a run. `types` holds what that found for each value."""
 
@@ -59,14 +64,15 @@ class Runner:
     def run(
         self,
         wanted: tuple[str, ...],
-        arrays: dict[str, Array],
+        arrays: dict[str, Any],
         out: Mapping[str, Array] = {},
         summaries: list[StepSummary] | None = None,
-    ) -> list[Array]:
+    ) -> list[Any]:
         try:
-            signature = (wanted, *[(name, array.dtype, array.shape) for name, array in arrays.items()])
+            signature = (wanted, *[(name, _kind(x)) for name, x in arrays.items()])
             program, stage = self._entries.get(signature) or self._enter(signature, wanted, arrays)
-            return program.run(stage, dict(arrays), out, summaries)
+            results = program.run(stage, dict(arrays), out, summaries)
+            return [[array.copy() for array in x] if isinstance(x, list) else x for x in results]
         except Error as error:
             raise error._at(self.graph.origin) from error.__cause__
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nputwin.dialects.lowering import as_error, lower
+from nputwin.dialects.lowering import as_error, can_lower, inline, lower_or_choose
+from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import Call
 from nputwin.errors import Error, InvalidInput
 from nputwin.formats.dtypes import Array
@@ -57,6 +58,8 @@ class Lowered(NamedTuple):
     covered: int
     """How many of the nodes it covers."""
     outputs: dict[str, PartialType]
+    body: Subgraph | None
+    """The graph that the first node stands for, if that has to run on its own."""
 
 
 def lower_segment(
@@ -75,13 +78,16 @@ def lower_segment(
     with trace.active():
         trace.graph.inputs = [inputs.add(name, declared) for name, declared in types.items()]
         values = {**constants, **dict(zip(types, trace.graph.inputs, strict=True))}
-        count = 0
+        count, body = 0, None
         for call in calls:
             trace.precision, inputs.reads_anything = precision.get(call.node, Precision()), count == 0
             try:
-                if call.operator.eager:
+                if not can_lower(call, values):
                     break
-                results = lower(call, values)
+                results = lower_or_choose(call, values)
+                if isinstance(results, Subgraph):
+                    body, inputs.reads_anything = results, False
+                    results = inline(call, body, values)
             except Undecided:
                 break
             except RuleBroken as broken:
@@ -91,12 +97,13 @@ def lower_segment(
             values.update(results)
             made.update(results)
             count += 1
-    needed = {name for call in calls[count:] for name in call.node.inputs} | set(wanted)
+    needed = {name for call in calls[count:] for name in call.node.reads} | set(wanted)
     outputs = {name: value for name, value in made.items() if name in needed}
     trace.graph.outputs = list(outputs.values())
     inputs.conditions.guards = list(inputs.assumptions.guards.values())
     known = {name: _fixed_extents(value.type, symbolic) for name, value in outputs.items()}
-    return Lowered(resolve_extents(trace.graph, inputs.assumptions), inputs.conditions, count, known)
+    graph = resolve_extents(trace.graph, inputs.assumptions)
+    return Lowered(graph, inputs.conditions, count, known, None if count else body)
 
 
 def _fixed_extents(type_: TensorType, symbolic: bool) -> PartialType:

@@ -11,7 +11,7 @@ from nputwin.dialects.files import read_model
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import PartialType
-from nputwin.runtime.arrays import as_array, beside, writable_in_place
+from nputwin.runtime.arrays import as_array, as_value, beside, writable_in_place
 from nputwin.runtime.engine import StepSummary
 from nputwin.runtime.runner import Runner, make_engine
 
@@ -56,6 +56,7 @@ class InferenceSession:
         self._runner = Runner(read_model(model), chosen)
         self._graph = graph = self._runner.graph
         self._required = [name for name in graph.inputs if name not in graph.constants]
+        self._optionals = dict.fromkeys(name for name in self._required if "optional" in graph.inputs[name].containers)
 
     def get_inputs(self) -> list[ValueInfo]:
         """The inputs that a run must be given."""
@@ -72,7 +73,7 @@ class InferenceSession:
         run_options: object = None,
         *,
         out: Mapping[str, Any] | None = None,
-    ) -> list[Array]:
+    ) -> list[Any]:
         """Compute the named outputs, or all of them for None. The caller owns the arrays.
 
         An output named in `out` is written into that array, which must have its shape and type and may overlap an
@@ -86,6 +87,8 @@ class InferenceSession:
         results = self._runner.run(wanted, arrays, writable_in_place(targets, arrays.values()))
         pending = [(n, targets[n], x) for n, x in zip(wanted, results, strict=True) if targets.get(n, x) is not x]
         for name, target, result in pending:
+            if result is None or isinstance(result, list):
+                raise InvalidInput(f"out names {name!r}, which is not a tensor")
             if (target.dtype, target.shape) != (result.dtype, result.shape):
                 expected, found = (f"{x.dtype}{list(x.shape)}" for x in (result, target))
                 raise InvalidInput(f"out[{name!r}] must be {expected}, not {found}")
@@ -114,17 +117,17 @@ class InferenceSession:
                 raise InvalidInput(f"the model has no output {name!r}; it has {_listed(self._graph.outputs)}")
         return tuple(names or self._graph.outputs)
 
-    def _arrays(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+    def _arrays(self, feed: Mapping[str, Any]) -> dict[str, Any]:
         inputs = self._graph.inputs
         if not isinstance(feed, Mapping):
             raise InvalidInput(f"input_feed must map input names to arrays, not be a {type(feed).__name__}")
         for name in feed:
             if name not in inputs:
                 raise InvalidInput(f"the model has no input {name!r}; it has {_listed(self._required)}")
-        if missing := [name for name in self._required if name not in feed]:
+        if missing := [name for name in self._required if name not in feed and name not in self._optionals]:
             raise InvalidInput("; ".join(f"input {name!r} ({inputs[name]}) is missing" for name in missing))
-        return {
-            name: as_array(item, f"input {name!r}", inputs[name].dtype, self._device) for name, item in feed.items()
+        return self._optionals | {
+            name: as_value(x, f"input {name!r}", inputs[name], self._device) for name, x in feed.items()
         }
 
 
@@ -148,4 +151,5 @@ def _describe(name: str, type_: PartialType, fallback: PartialType) -> ValueInfo
     dtype, shape = type_.dtype or fallback.dtype, fallback.shape if type_.shape is None else type_.shape
     if shape is not None and fallback.shape is not None and len(fallback.shape) == len(shape):
         shape = tuple(other if dim is None else dim for dim, other in zip(shape, fallback.shape, strict=True))
-    return ValueInfo(name, PartialType(dtype, shape).plain_shape, type_name(dtype) if dtype else None)
+    containers = type_.containers or fallback.containers
+    return ValueInfo(name, PartialType(dtype, shape).plain_shape, type_name(dtype, containers) if dtype else None)

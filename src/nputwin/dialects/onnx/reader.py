@@ -1,6 +1,9 @@
 """Reading an ONNX file into a source graph."""
 
 import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +12,9 @@ import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
 from onnx import external_data_helper, numpy_helper
 
+from nputwin.dialects import registry
 from nputwin.dialects.onnx.schema import dtype_of
-from nputwin.errors import Error, InvalidInput, InvalidModel, Unsupported
+from nputwin.errors import Error, InvalidInput, InvalidModel, LimitExceeded
 from nputwin.formats.dtypes import Array
 from nputwin.graph.dims import Dim, symbol
 from nputwin.graph.source import SourceGraph, SourceNode
@@ -47,44 +51,151 @@ def _parse(model: object) -> onnx.ModelProto:
 def _read_model(model: onnx.ModelProto, folder: str | None) -> SourceGraph:
     if not model.HasField("graph") or not model.opset_import:
         raise InvalidModel("is not a whole ONNX model: it has no graph or no opset imports")
-    proto = model.graph
-    if not proto.output:
+    if not model.graph.output:
         raise InvalidModel("the graph has no outputs")
-    if proto.sparse_initializer:
-        raise Unsupported(f"initializer {proto.sparse_initializer[0].values.name!r} is sparse, which is not supported")
-    versions = {_domain(entry.domain): entry.version for entry in model.opset_import}
-    inputs, outputs = ({x.name: _read_type(x) for x in listed} for listed in (proto.input, proto.output))
-    graph = SourceGraph(inputs, outputs, [], {x.name: _read_tensor(x, folder) for x in proto.initializer})
-    if model.ir_version < 4:  # such files had to list every weight as an input
-        graph.inputs = {name: declared for name, declared in inputs.items() if name not in graph.constants}
-    for entry in proto.node:
-        domain = _domain(entry.domain)
-        node = SourceNode(domain, entry.op_type, tuple(entry.input), tuple(entry.output), {}, entry.name)
-        try:
-            if not domain and domain not in versions:
-                raise InvalidModel("the model does not import an opset of the default domain")
-            node.version = versions.get(domain, 1)
-            node.attributes = {attribute.name: _read_attribute(attribute, folder) for attribute in entry.attribute}
-        except Error as error:
-            raise error._at(str(node)) from None
-        is_constant = node.qualified_type == "Constant" and len(node.outputs) == len(node.attributes) == 1
-        is_new = is_constant and node.outputs[0] not in inputs and node.outputs[0] not in graph.constants
-        if is_new and entry.attribute[0].type == onnx.AttributeProto.TENSOR:
-            graph.constants[node.outputs[0]] = node.attributes[entry.attribute[0].name]
-        else:
-            graph.nodes.append(node)
+    functions = {(_domain(x.domain), x.name, x.overload): x for x in model.functions}
+    # Files before IR version 4 had to list every weight as an input.
+    return _Scope(_versions(model), folder, functions).graph(model.graph, has_defaults=model.ir_version >= 4)
+
+
+def read_function(
+    function: onnx.FunctionProto, node: SourceNode, attributes: Iterable[onnx.AttributeProto]
+) -> SourceGraph:
+    """The function as `node` calls it. The graph's inputs are those that the node has."""
+    pairs = zip(function.input, node.inputs, strict=False)
+    inputs = {formal: PartialType() for formal, actual in pairs if actual}
+    names = {formal: "" for formal in function.input if formal not in inputs}
+    scope = _Scope(_versions(function), None, {}, names, node_prefix=f"{node.label}/")
+    scope.attributes = scope.read_attributes(attributes)
+    outputs = [
+        formal if actual else f"{formal}:absent" for formal, actual in zip(function.output, node.outputs, strict=False)
+    ]
+    placeholders = {name: np.empty(0) for name in outputs if name not in function.output}
+    graph = SourceGraph(inputs, dict.fromkeys(outputs, PartialType()), [], placeholders)
+    scope.add_nodes(function.node, graph)
     return graph
+
+
+@dataclass
+class _Scope:
+    """What nodes' names and attributes mean: in the model itself, or in one call of a function."""
+
+    versions: dict[str, int]
+    folder: str | None
+    functions: dict[tuple[str, str, str], onnx.FunctionProto]
+    names: dict[str, str] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
+    value_prefix: str = ""
+    node_prefix: str = ""
+    callers: tuple[onnx.FunctionProto, ...] = ()
+
+    def _name(self, name: str) -> str:
+        return self.names.get(name, name and self.value_prefix + name)
+
+    def graph(self, proto: onnx.GraphProto, has_defaults: bool = False) -> SourceGraph:
+        constants = {self._name(x.name): _read_tensor(x, self.folder) for x in proto.initializer}
+        constants |= {self._name(x.values.name): _read_sparse(x, self.folder) for x in proto.sparse_initializer}
+        inputs = {self._name(x.name): _read_type(x.type) for x in proto.input}
+        graph = SourceGraph({n: x for n, x in inputs.items() if has_defaults or n not in constants}, {}, [], constants)
+        self.add_nodes(proto.node, graph)
+        for position, output in enumerate(proto.output):
+            name = self._name(output.name)
+            if name in graph.outputs:
+                graph.nodes.append(_copy(name, name := f"{name}:{position}"))
+            graph.outputs[name] = _read_type(output.type)
+        return graph
+
+    def add_nodes(self, entries: Iterable[onnx.NodeProto], graph: SourceGraph) -> None:
+        for entry in entries:
+            domain = _domain(entry.domain)
+            inputs, outputs = tuple(map(self._name, entry.input)), tuple(map(self._name, entry.output))
+            name = self.node_prefix and self.node_prefix + (entry.name or next(filter(None, entry.output), ""))
+            node = SourceNode(domain, entry.op_type, inputs, outputs, {}, name or entry.name)
+            try:
+                if not domain and domain not in self.versions:
+                    raise InvalidModel("the model does not import an opset of the default domain")
+                node.version, node.attributes = self.versions.get(domain, 1), self.read_attributes(entry.attribute)
+                function = self.functions.get((domain, entry.op_type, entry.overload))
+                if function is not None and registry.find(node) is None:
+                    self._inline(function, node, graph)
+                elif (data := _stored(node)) is None or outputs[0] in graph.inputs or outputs[0] in graph.constants:
+                    graph.nodes.append(node)
+                else:
+                    graph.constants[outputs[0]] = data
+            except Error as error:
+                raise error._at(str(node)) from None
+
+    def _inline(self, function: onnx.FunctionProto, node: SourceNode, graph: SourceGraph) -> None:
+        if any(function is caller for caller in self.callers):
+            raise InvalidModel("the function calls itself")
+        if len(node.inputs) > len(function.input) or len(node.outputs) > len(function.output):
+            raise InvalidModel(f"may have at most {len(function.input)} inputs and {len(function.output)} outputs")
+        names = dict(zip_longest(function.input, node.inputs, fillvalue=""))
+        for formal, actual in zip(function.output, node.outputs, strict=False):
+            if actual and names.setdefault(formal, actual) != actual:
+                graph.nodes.append(_copy(names[formal], actual))
+        _Scope(
+            self.versions | _versions(function),
+            self.folder,
+            self.functions,
+            names,
+            self.read_attributes(function.attribute_proto) | node.attributes,
+            f"{next(filter(None, node.outputs), node.label)}/{node.op_type}:",
+            f"{node.label}/",
+            (*self.callers, function),
+        ).add_nodes(function.node, graph)
+
+    def read_attributes(self, entries: Iterable[onnx.AttributeProto]) -> dict[str, Any]:
+        found = {x.name: self.attributes.get(x.ref_attr_name) if x.ref_attr_name else self._value(x) for x in entries}
+        return {name: value for name, value in found.items() if value is not None}
+
+    def _value(self, attribute: onnx.AttributeProto) -> Any:
+        try:
+            value = onnx.helper.get_attribute_value(attribute)
+        except ValueError as error:
+            raise InvalidModel(f"attribute {attribute.name!r} cannot be read: {error}") from None
+        return list(map(self._convert, value)) if isinstance(value, list) else self._convert(value)
+
+    def _convert(self, item: Any) -> Any:
+        match item:
+            case onnx.TensorProto():
+                return _read_tensor(item, self.folder)
+            case onnx.SparseTensorProto():
+                return _read_sparse(item, self.folder)
+            case onnx.GraphProto():
+                return self.graph(item)
+            case onnx.TypeProto():
+                return _read_type(item)
+        return item.decode(errors="surrogateescape") if isinstance(item, bytes) else item
+
+
+def _stored(node: SourceNode) -> Array | None:
+    """The tensor of a well-formed Constant."""
+    if node.qualified_type != "Constant" or not len(node.outputs) == len(node.attributes) == 1:
+        return None
+    return next((value for value in node.attributes.values() if isinstance(value, np.ndarray)), None)
+
+
+def _copy(source: str, target: str) -> SourceNode:
+    return SourceNode("", "Identity", (source,), (target,), version=onnx.defs.onnx_opset_version())
 
 
 def _domain(name: str) -> str:
     return "" if name == "ai.onnx" else name
 
 
-def _read_type(info: onnx.ValueInfoProto) -> PartialType:
-    kind = info.type.WhichOneof("value")
-    if kind not in (None, "tensor_type"):
-        raise Unsupported(f"{info.name!r} is a {kind.removesuffix('_type')}, and only tensors are supported")
-    tensor = info.type.tensor_type
+def _versions(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {_domain(entry.domain): entry.version for entry in proto.opset_import}
+
+
+def _read_type(proto: onnx.TypeProto) -> PartialType:
+    kind = proto.WhichOneof("value") or "tensor_type"
+    if kind in ("sequence_type", "optional_type"):
+        inner = _read_type(getattr(proto, kind).elem_type)
+        return inner._replace(containers=(kind.removesuffix("_type"), *inner.containers))
+    if kind != "tensor_type":  # refused only if it is fed, so that the operators which use it are named first
+        return PartialType(containers=(kind.removesuffix("_type"),))
+    tensor = proto.tensor_type
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
     return PartialType(dtype, tuple(map(_read_dim, tensor.shape.dim)) if tensor.HasField("shape") else None)
 
@@ -110,14 +221,19 @@ def _read_tensor(tensor: onnx.TensorProto, folder: str | None) -> Array:
         raise InvalidModel(f"tensor {tensor.name!r} cannot be read: {error}") from None
 
 
-def _read_attribute(attribute: onnx.AttributeProto, folder: str | None) -> Any:
-    def convert(item: Any) -> Any:
-        if isinstance(item, onnx.TensorProto):
-            return _read_tensor(item, folder)
-        return item.decode(errors="surrogateescape") if isinstance(item, bytes) else item
-
+def _read_sparse(sparse: onnx.SparseTensorProto, folder: str | None) -> Array:
+    """As a dense array. An index is a position in the flattened tensor, or a row of coordinates."""
+    values, indices = (_read_tensor(x, folder) for x in (sparse.values, sparse.indices))
     try:
-        value = onnx.helper.get_attribute_value(attribute)
-    except ValueError as error:
-        raise InvalidModel(f"attribute {attribute.name!r} cannot be read: {error}") from None
-    return list(map(convert, value)) if isinstance(value, list) else convert(value)
+        dense = (
+            np.full(tuple(sparse.dims), "", object) if values.dtype == object else np.zeros(sparse.dims, values.dtype)
+        )
+        if values.shape != indices.shape[:1]:
+            raise ValueError(f"it has values of shape {list(values.shape)} and indices of {list(indices.shape)}")
+        target, places = (dense.reshape(-1), [indices]) if indices.ndim == 1 else (dense, list(indices.T))
+        dense.reshape(-1)[np.ravel_multi_index(places, target.shape)] = values
+    except (ValueError, TypeError) as error:
+        raise InvalidModel(f"sparse tensor {sparse.values.name!r} cannot be read: {error}") from None
+    except MemoryError as error:
+        raise LimitExceeded(f"sparse tensor {sparse.values.name!r} is too large to be made dense: {error}") from None
+    return dense

@@ -24,8 +24,10 @@ def dtype_of(code: int) -> DType:
 
 
 @cache
-def type_name(dtype: DType) -> str:
+def type_name(dtype: DType, containers: tuple[str, ...] = ()) -> str:
     """As ONNX spells it, such as `tensor(float)`."""
+    if containers:
+        return f"{'seq' if containers[0] == 'sequence' else containers[0]}({type_name(dtype, containers[1:])})"
     if dtype.coded:
         return f"tensor({dtype})"
     return f"tensor({onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)).lower()})"
@@ -51,7 +53,8 @@ def _output_dtypes(op_type: str, version: int, inputs: tuple[DType | None, ...],
             continue
         if type_name(dtype) not in formal.types:
             allowed = [other for other in dtypes.BY_NAME.values() if _is_among(other, formal.types)]
-            raise RuleBroken(f"input {position} ({formal.name}) must be {one_of(allowed)} at opset {version}")
+            expected = one_of(allowed) if allowed else "a sequence or an optional"
+            raise RuleBroken(f"input {position} ({formal.name}) must be {expected} at opset {version}")
         if formal.is_homogeneous and bound.setdefault(formal.type_str, dtype) is not dtype:
             raise RuleBroken(f"input {position} ({formal.name}) must be {bound[formal.type_str]} as the one before it")
     outputs = [schema.outputs[min(position, len(schema.outputs) - 1)] for position in range(count)]
