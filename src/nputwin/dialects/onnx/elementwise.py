@@ -1,16 +1,20 @@
 """Arithmetic, comparisons, logic and casts."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
 
+from nputwin.dialects.onnx import strings
 from nputwin.dialects.onnx.schema import dialect, dtype_of
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.formats.floats import Rounding
+from nputwin.graph.source import SourceNode
+from nputwin.ops import elementary, neural
 from nputwin.ops import functions as fn
-from nputwin.ops.checks import require_choice
+from nputwin.ops.checks import require, require_choice
 from nputwin.ops.static import constant_of
 from nputwin.ops.tensor import Tensor, apply, cast, round_to, widen
 
@@ -52,6 +56,10 @@ for _op_type, _core in {
 unary("Erf", lambda x: fn.erf(x if x.dtype.is_float else cast(x, dtypes.float32)))
 unary("Reciprocal", lambda x: 1 / x)
 unary("IsNaN", fn.is_nan)
+unary("Log1p", neural.log1p)
+for _op_type in ("Expm1", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"):
+    unary(_op_type, getattr(elementary, _op_type.lower()))
+unary("Sign", lambda x: fn.where(x > 0, 1, x if x.dtype.kind == "uint" else fn.where(x < 0, -1, x)))
 
 for _op_type, _core in {
     "Add": "add", "Sub": "subtract", "Mul": "multiply", "Equal": "equal", "Less": "less", "LessOrEqual": "less_equal",
@@ -67,9 +75,31 @@ _variadic("Max", "maximum")
 _variadic("Min", "minimum")
 
 
+@dialect.operator("Mean")
+def mean(*inputs: Tensor) -> Tensor:
+    return round_to(
+        functools.reduce(functools.partial(apply, "add"), map(widen, inputs)) / len(inputs), inputs[0].dtype
+    )
+
+
+@dialect.operator("IsInf")
+def is_inf(x: Tensor, *, detect_negative: bool = True, detect_positive: bool = True) -> Tensor:
+    wide = widen(x)
+    return (fn.equal(wide, -math.inf) & detect_negative) | (fn.equal(wide, math.inf) & detect_positive)
+
+
+@dialect.operator("BitShift")
+def bit_shift(x: Tensor, y: Tensor, *, direction: str) -> Tensor:
+    require_choice(("LEFT", "RIGHT"), direction=direction)
+    return x << y if direction == "LEFT" else x >> y
+
+
 @dialect.operator("Mod")
 def mod(a: Tensor, b: Tensor, *, fmod: bool = False) -> Tensor:
-    return apply("remainder", a, _divisor(b)) if fmod else fn.floor_remainder(a, _divisor(b))
+    if fmod:
+        return apply("remainder", a, _divisor(b))
+    rest = fn.floor_remainder(a, _divisor(b))
+    return fn.where(b < 0, -abs(rest), abs(rest)) if a.dtype.is_float else rest  # a zero too has the divisor's sign
 
 
 @dialect.operator("Pow")
@@ -118,13 +148,36 @@ def identity(x: Tensor) -> Tensor:
 
 
 @dialect.operator("Cast", since=6)
-def cast_to(x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up") -> Tensor:
-    return convert(x, dtype_of(to), saturate, round_mode)
+def cast_to(x: Tensor, *, to: int, saturate: bool = True, round_mode: str = "up", node: SourceNode) -> Tensor:
+    return _cast_at(node.version, x, dtype_of(to), saturate, round_mode)
 
 
 @dialect.operator("CastLike")
-def cast_like(x: Tensor, like: Tensor, *, saturate: bool = True, round_mode: str = "up") -> Tensor:
-    return convert(x, like.dtype, saturate, round_mode)
+def cast_like(x: Tensor, like: Tensor, *, saturate: bool = True, round_mode: str = "up", node: SourceNode) -> Tensor:
+    return _cast_at(node.version, x, like.dtype, saturate, round_mode)
+
+
+@dialect.operator("BitCast")
+def bit_cast(x: Tensor, *, to: int) -> Tensor:
+    dtype = dtype_of(to)
+    require(
+        dtype.bits == x.dtype.bits and dtype is not dtypes.string, "to must be a type as wide as x's", x=x, to=dtype
+    )
+    y = fn.bitcast(x, dtypes.uint8 if dtype is dtypes.bool_ else dtype)
+    return cast(y, dtype)  # any byte but 0 is true
+
+
+def _cast_at(version: int, x: Tensor, dtype: DType, saturate: bool, round_mode: str) -> Tensor:
+    if x.dtype is dtype:
+        return x
+    require("complex" not in (x.dtype.kind, dtype.kind), "complex numbers cannot be cast", x=x, to=dtype)
+    if dtype is dtypes.string:
+        return strings.from_numbers(x)
+    if x.dtype is dtypes.string:
+        x = strings.to_numbers(x, dtype if dtype.is_integer else dtypes.float64)
+    if version < 24 and dtype in (dtypes.float8_e4m3fnuz, dtypes.float8_e5m2fnuz) and x.dtype.is_float:
+        x = fn.where(is_inf(x), math.nan, widen(x))  # infinities did not saturate yet
+    return convert(x, dtype, saturate, round_mode)
 
 
 def convert(x: Tensor, dtype: DType, saturate: bool, round_mode: str) -> Tensor:

@@ -3,16 +3,14 @@
 import itertools
 from collections.abc import Sequence
 
-import numpy as np
-
-from nputwin.dialects.onnx.schema import dialect
+from nputwin.dialects.onnx.padding import zero_of
+from nputwin.dialects.onnx.schema import dialect, dtype_of
 from nputwin.formats import dtypes
-from nputwin.formats.dtypes import Array
 from nputwin.graph.dims import Dim, ceil_div, clamp, may_be_at_most, may_equal
 from nputwin.graph.source import SourceNode
 from nputwin.ops import functions as fn
-from nputwin.ops.checks import checked_axes, checked_axis, may_match, require
-from nputwin.ops.static import constant_of, dims_of, ints_of
+from nputwin.ops.checks import checked_axes, checked_axis, may_match, require, require_choice
+from nputwin.ops.static import constant_of, dims_of, ints_of, scalar_of
 from nputwin.ops.tensor import Tensor, cast
 
 
@@ -97,9 +95,54 @@ def trilu(x: Tensor, k: Tensor | None = None, *, upper: bool = True) -> Tensor:
     require(x.rank >= 2, "x must have at least two axes", x=x)
     above = fn.arange(x.shape[-1]) - fn.arange(x.shape[-2])[:, None]
     diagonal = 0 if k is None else cast(k, dtypes.int64).reshape()
-    return fn.where(above >= diagonal if upper else above <= diagonal, x, 0)
+    return fn.where(above >= diagonal if upper else above <= diagonal, x, zero_of(x.dtype))
 
 
-@dialect.operator("NonZero", eager=True)
-def non_zero(x: Array) -> Array:
-    return np.argwhere(x.astype(bool)).T.astype(np.int64)
+@dialect.operator("EyeLike")
+def eye_like(x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
+    require(x.rank == 2, "x must be a matrix", x=x)
+    is_on = fn.equal(fn.arange(x.shape[1]) - fn.arange(x.shape[0])[:, None], k)
+    return cast(is_on, x.dtype if dtype is None else dtype_of(dtype))
+
+
+@dialect.operator("OneHot")
+def one_hot(indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1, node: SourceNode) -> Tensor:
+    require(may_match(values.shape, (2,)), "values must hold the off value and the on value", values=values)
+    axis, count = checked_axis(axis, indices.rank + 1, indices=indices), scalar_of(depth)
+    count = count if depth.dtype.is_integer else int(count)
+    require(may_be_at_most(0, count), "depth cannot be negative", depth=count)
+    hot = fn.unsqueeze(cast(indices, dtypes.int64, saturate=True), axis)
+    if node.version >= 11:
+        hot = fn.where(hot < 0, hot + count, hot)
+    classes = fn.arange(count).reshape(count, *[1] * (indices.rank - axis))
+    return fn.where(fn.equal(hot, classes), values[1], values[0])
+
+
+@dialect.operator("ReverseSequence")
+def reverse_sequence(x: Tensor, sequence_lens: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    require_choice((0, 1), batch_axis=batch_axis)
+    require_choice((1 - batch_axis,), time_axis=time_axis)
+    fits = x.rank >= 2 and may_match(sequence_lens.shape, (x.shape[batch_axis],))
+    require(fits, "x must have two axes or more, and a length for each sequence", x=x, sequence_lens=sequence_lens)
+    are_inside = (sequence_lens >= 0) & (sequence_lens <= x.shape[time_axis])
+    lengths = fn.unsqueeze(fn.checked(sequence_lens, are_inside, "a length must fit the time axis"), time_axis)
+    time = fn.coordinates(x.shape[:2], time_axis)
+    return fn.gather(x, *fn.indices_along(fn.where(time < lengths, lengths - 1 - time, time), time_axis))
+
+
+def _top(x: Tensor, k: Dim, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
+    axis = checked_axis(axis, x.rank, x=x)
+    fits = may_be_at_most(0, k) and may_be_at_most(k, x.shape[axis])
+    require(fits, "k must be between 0 and the axis's extent", x=x, axis=axis, k=k)
+    order = fn.narrow(fn.argsort(x, axis, descending=largest), axis, 0, k)
+    return fn.gather(x, *fn.indices_along(order, axis), wrap=False), order
+
+
+@dialect.operator("TopK", outputs=("values", "indices"))
+def top_k_by_attribute(x: Tensor, *, k: int, axis: int = -1) -> tuple[Tensor, Tensor]:
+    return _top(x, k, axis, True)
+
+
+@dialect.operator("TopK", since=10, outputs=("values", "indices"))
+def top_k(x: Tensor, k: Tensor, *, axis: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, Tensor]:
+    return _top(x, scalar_of(k), axis, largest)

@@ -1,8 +1,13 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
+
+import numpy as np
 
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.formats import dtypes
+from nputwin.formats.dtypes import Array
+from nputwin.graph.dims import may_equal
 from nputwin.graph.source import SourceNode
+from nputwin.graph.types import TensorType
 from nputwin.ops import functions as fn
 from nputwin.ops.checks import require
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
@@ -38,3 +43,14 @@ def gemm(
     if c is not None and beta != 0:
         y = y + scaled(widen(c), beta).broadcast_to(y.shape)
     return round_to(y, a.dtype)
+
+
+@dialect.operator("Det")
+def determinant(x: Tensor) -> Tensor:
+    require(x.rank >= 2 and may_equal(x.shape[-1], x.shape[-2]), "x must hold square matrices", x=x)
+
+    def by_elimination(matrices: Array) -> Array:
+        return np.linalg.det(matrices.astype(np.float64)).astype(matrices.dtype)
+
+    wide = widen(x)
+    return round_to(fn.call(by_elimination, [wide], [TensorType(wide.dtype, x.shape[:-2])])[0], x.dtype)
