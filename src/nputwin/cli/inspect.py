@@ -1,7 +1,10 @@
 """`nputwin inspect`."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from enum import StrEnum
+from typing import Annotated, Any
+
+import typer
 
 from nputwin.cli import options
 from nputwin.cli.output import print_json, print_table
@@ -13,7 +16,16 @@ from nputwin.errors import Error, Unsupported
 from nputwin.graph.types import PartialType
 
 
-def inspect(model: options.Model, plugins: options.Plugins = None, as_json: options.Json = False) -> None:
+class Target(StrEnum):
+    ascend = "ascend"
+
+
+def inspect(
+    model: options.Model,
+    target: Annotated[Target | None, typer.Option(help="Also report the limits that only this device has.")] = None,
+    plugins: options.Plugins = None,
+    as_json: options.Json = False,
+) -> None:
     """Show each node's inferred types and shapes, and every unsupported operator."""
     load_plugins(plugins or ())
     graph = read_model(model)
@@ -24,6 +36,11 @@ def inspect(model: options.Model, plugins: options.Plugins = None, as_json: opti
         raise error._at(graph.origin) from None
     supported, missing = {call.node for call in calls}, registry.unregistered(graph.nodes)
     types = {name: PartialType() for node in graph.nodes for name in node.outputs} | inferred
+    findings = []
+    if target is not None:
+        from nputwin.dialects.ascend.auditing import audit  # a dialect is imported only when it is needed
+
+        findings = [finding._asdict() for finding in audit(calls, types, graph.constants)]
 
     if as_json:
         nodes = [
@@ -36,15 +53,23 @@ def inspect(model: options.Model, plugins: options.Plugins = None, as_json: opti
             }
             for node in graph.nodes
         ]
-        print_json(
-            {"inputs": _described(graph.inputs, types), "nodes": nodes, "outputs": _described(graph.outputs, types)}
-        )
+        report = {
+            "inputs": _described(graph.inputs, types),
+            "nodes": nodes,
+            "outputs": _described(graph.outputs, types),
+        }
+        print_json(report if target is None else report | {"limits": findings})
     else:
         rows = [(name, "(input)", str(type_)) for name, type_ in graph.inputs.items()]
         for node in graph.nodes:
             results = ", ".join(str(types[name]) for name in node.outputs if name)
             rows.append((node.label, node.qualified_type, results if node in supported else "not supported"))
         print_table(("name", "operator", "type"), [*rows, *((x, "(output)", types[x]) for x in graph.outputs)])
+        if findings:
+            print()
+            print_table(list(findings[0]), [list(finding.values()) for finding in findings])
+        elif target is not None:
+            print(f"\nNo node breaks a known limit of {target}.")
     if missing:
         raise Unsupported("\n  ".join(missing))._at(graph.origin)
 

@@ -1,0 +1,228 @@
+"""Sampling an image in regions, or at offsets."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from nputwin.dialects.ascend.boxes import fields, require_layout
+from nputwin.dialects.ascend.common import FLOATS, dialect
+from nputwin.formats import dtypes
+from nputwin.formats.dtypes import Array
+from nputwin.graph.dims import may_be_at_most, may_equal
+from nputwin.graph.types import TensorType
+from nputwin.ops import functions as fn
+from nputwin.ops import spatial
+from nputwin.ops.checks import may_match, require, require_choice, require_dtype
+from nputwin.ops.resampling import LINEAR, warp
+from nputwin.ops.tensor import Tensor, cast, round_to, widen
+
+_FARTHEST = 2.0**31
+
+
+def _require_image(x: Tensor) -> None:
+    require_layout(("N", "C", "H", "W"), x=x)
+    require(all(may_be_at_most(1, extent) for extent in x.shape[2:]), "x must have at least one pixel", x=x)
+
+
+def _images(x: Tensor, rois: Tensor, scale: float) -> Tensor:
+    """The image of each region `[R, 5]`, whose use checks the whole region."""
+    images = cast(rois[:, 0], dtypes.int64, saturate=True)
+    images = fn.checked(images, (rois[:, 0] >= 0) & (images < x.shape[0]), "a region must name an image of x")
+    is_finite = fn.reduce("and", abs(widen(rois[:, 1:]) * scale) < _FARTHEST, 1)
+    return fn.checked(images, is_finite, "a region's scaled corners must be finite and below 2**31")
+
+
+@dialect.operator("NPURoiAlign")
+def roi_align(
+    x: Tensor,
+    rois: Tensor,
+    *,
+    spatial_scale: float,
+    pooled_height: int,
+    pooled_width: int,
+    sample_num: int,
+    roi_end_mode: int,
+) -> Tensor:
+    """The mean of `sample_num` squared bilinear samples in each bin of each region (image, x1, y1, x2, y2); 0 or less
+    takes one for each pixel of the bin. `roi_end_mode` 0 and 2 are torchvision's `roi_align`, unaligned and aligned.
+    Modes 1 and 3 add 1 to the far corner before scaling, and a region's size is then at least 1 or 0.
+
+    Source: hicann/ops-cv: objdetect/roi_align/op_graph/roi_align_proto.h
+    Inferred: modes 1 and 3, from the gradient's kernel.
+    """
+    _require_image(x)
+    require_layout(("R", 5), rois=rois)
+    require_choice(range(4), roi_end_mode=roi_end_mode)
+    bins = (pooled_height, pooled_width)
+    require(min(bins) >= 1, "pooled_height and pooled_width must be positive", pooled=list(bins))
+    _, left, top, right, bottom = fields(rois, 1, 5)
+    starts, steps = [], []
+    for near, far, count in zip((top, left), (bottom, right), bins, strict=True):
+        size = (far + roi_end_mode % 2) * spatial_scale - near * spatial_scale
+        starts.append(near * spatial_scale - 0.5 * (roi_end_mode == 2))
+        steps.append((size if roi_end_mode == 2 else fn.maximum(size, int(roi_end_mode < 2))) / count)
+    image, images = widen(x), _images(x, rois, spatial_scale)
+    if sample_num <= 0:  # the number of samples depends on the data
+        result = TensorType(image.dtype, (rois.shape[0], x.shape[1], *bins))
+        return round_to(fn.call(partial(_adaptive_means, bins), [image, images, *starts, *steps], [result])[0], x.dtype)
+
+    grid = (rois.shape[0], pooled_height, sample_num, pooled_width, sample_num)
+    places, are_inside = [], []
+    for axis, start, step, extent in zip((1, 3), starts, steps, x.shape[2:], strict=True):
+        cell, sample = (cast(fn.coordinates(grid, each), image.dtype) for each in (axis, axis + 1))
+        start, step = (fn.unsqueeze(each, 1, 2, 3, 4) for each in (start, step))
+        places.append(place := (start + cell * step + (sample + 0.5) * step / sample_num).broadcast_to(grid))
+        are_inside.append((place >= -1) & (place <= extent))
+    samples = _bilinear(spatial.channels_last(image), fn.unsqueeze(images, 1, 2, 3, 4), *places)
+    means = fn.mean(fn.where((are_inside[0] & are_inside[1])[..., None], samples, 0), (2, 4))
+    return round_to(spatial.channels_first(means), x.dtype)
+
+
+def _bilinear(image: Tensor, images: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """Samples of the named images of `[N, H, W, C]`, whose edges repeat."""
+
+    def neighbours(place: Tensor, axis: int) -> list[tuple[Tensor, Tensor]]:
+        last = image.shape[axis] - 1
+        place = fn.clip(place, 0, last)
+        low, share = fn.clip(cast(fn.floor(place), dtypes.int64, saturate=True), 0, last), place - fn.floor(place)
+        return [(low, 1 - share), (fn.minimum(low + 1, last), share)]
+
+    first, *others = (
+        fn.gather(image, images, row, column, wrap=False) * (a * b)[..., None]
+        for row, a in neighbours(down, 1)
+        for column, b in neighbours(across, 2)
+    )
+    return sum(others, first)
+
+
+def _adaptive_means(bins: Sequence[int], x: Array, images: Array, *geometry: Array) -> Array:
+    """Bilinear weights factor by axis, so a region is a product of three matrices."""
+    y = np.zeros((len(images), x.shape[1], *bins), x.dtype)
+    for region, (image, top, left, height, width) in enumerate(zip(images, *geometry, strict=True)):
+        rows, down = _bin_weights(float(top), float(height), bins[0], x.shape[2])
+        columns, across = _bin_weights(float(left), float(width), bins[1], x.shape[3])
+        y[region] = down @ x[image][:, rows[:, None], columns] @ across.T
+    return y
+
+
+def _bin_weights(start: float, step: float, count: int, extent: int) -> tuple[Array, Array]:
+    """The pixels that a region reads along an axis, and each one's weight in each bin."""
+    weights, samples = np.zeros((count, extent)), math.ceil(step)
+    if samples > 0:
+        gap = step / samples  # only the samples near the image are listed, however large the region is
+        numbers = np.arange(*(int(np.clip((edge - start) / gap, 0, count * samples)) for edge in (-3, extent + 2)))
+        places = start + (numbers + 0.5) * gap
+        is_inside = (places >= -1) & (places <= extent)
+        low, share = np.divmod(np.clip(places[is_inside], 0, extent - 1), 1)
+        for pixel, weight in ((low, 1 - share), (np.minimum(low + 1, extent - 1), share)):
+            np.add.at(weights, (numbers[is_inside] // samples, pixel.astype(int)), weight / samples)
+    pixels = np.flatnonzero(weights.any(0))
+    return pixels, weights[:, pixels]
+
+
+@dialect.operator("NPUPsRoiPooling")
+def ps_roi_pooling(x: Tensor, rois: Tensor, *, spatial_scale: float, group_size: int, output_dim: int) -> Tensor:
+    """Position-sensitive averages `[B * R, output_dim, g, g]` of the regions `[B, 5, R]`, for `g = group_size`: each
+    bin of each output has a channel of its own. Corners are rounded after 1 is added to the far one, a region's size
+    is at least 0.1, and an empty bin gives 0.
+
+    Source: Ascend/pytorch: test/custom_ops/test_npu_ps_roi_pooling.py
+    """
+    _require_image(x)
+    require_layout(("B", 5, "R"), rois=rois)
+    fits = min(group_size, output_dim) >= 1 and may_equal(x.shape[1], output_dim * group_size**2)
+    rule = "x must have output_dim * group_size**2 channels, and both must be positive"
+    require(fits, rule, x=x, output_dim=output_dim, group_size=group_size)
+    rois = rois.transpose(0, 2, 1).reshape(rois.shape[0] * rois.shape[2], 5)
+    _, left, top, right, bottom = fields(rois[:, None], -1, 5)
+    bounds = []
+    for near, far, extent in zip((top, left), (bottom, right), x.shape[2:], strict=True):
+        start = fn.rint(near) * spatial_scale
+        step = fn.maximum(fn.rint(far + 1) * spatial_scale - start, 0.1) / group_size
+        edges = fn.clip(cast(fn.arange(group_size + 1), step.dtype) * step + start, 0, extent)
+        bounds += [cast(each, dtypes.int64, saturate=True) for each in (fn.floor(edges[:, :-1]), fn.ceil(edges[:, 1:]))]
+    maps = widen(x).reshape(x.shape[0], output_dim, group_size, group_size, *x.shape[2:])
+    result = TensorType(maps.dtype, (rois.shape[0], *maps.shape[1:4]))
+    return round_to(fn.call(_bin_means, [maps, _images(x, rois, spatial_scale), *bounds], [result])[0], x.dtype)
+
+
+def _bin_means(maps: Array, images: Array, tops: Array, bottoms: Array, lefts: Array, rights: Array) -> Array:
+    y = np.zeros((len(images), *maps.shape[1:4]), maps.dtype)
+    for r, i, j in np.argwhere((tops < bottoms)[:, :, None] & (lefts < rights)[:, None]):
+        y[r, :, i, j] = maps[images[r], :, i, j, tops[r, i] : bottoms[r, i], lefts[r, j] : rights[r, j]].mean((1, 2))
+    return y
+
+
+@dialect.operator("NPUDeformableConv2d", outputs=("y", "sampled"))
+def deformable_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    offset: Tensor,
+    bias: Tensor | None = None,
+    *,
+    kernel_sizes: list[int],
+    strides: list[int],
+    paddings: list[int],
+    dilations: Sequence[int] = (1, 1, 1, 1),
+    groups: int = 1,
+    deformable_groups: int = 1,
+    modulated: bool = True,
+) -> tuple[Tensor, Tensor]:
+    """A convolution whose taps are moved and sampled bilinearly, with zeros around the image. `offset`'s channels are
+    all x offsets, all y offsets and, if `modulated`, all factors, each by group and then by tap. `strides` and
+    `dilations` are in NCHW order, `paddings` is top, bottom, left, right, and `sampled` is `[N, C, H' * kH, W' * kW]`.
+
+    Source: hicann/ops-nn: conv/deformable_conv2d/tests/assets/golden.py
+    Inferred: the order of `offset` for several deformable groups is the kernel's; the golden function goes by group
+    first.
+    """
+    _require_image(x)
+    require_dtype(FLOATS, weight=weight, offset=offset, bias=bias)
+    for name, numbers in (("strides", strides), ("dilations", dilations)):
+        fits = len(numbers) == 4 and numbers[0] == numbers[1] == 1 <= min(numbers)
+        require(fits, f"{name} must be 1, 1 and two positive numbers", **{name: numbers})
+    require(
+        len(paddings) == 4 and min(paddings) >= 0, "paddings must be four numbers, none negative", paddings=paddings
+    )
+    fits = len(kernel_sizes) == 2 and min(kernel_sizes) >= 1 and may_match(weight.shape[2:], tuple(kernel_sizes))
+    require(fits, "kernel_sizes must be the last two extents of weight", weight=weight, kernel_sizes=kernel_sizes)
+    batch, channels, *extents = x.shape
+    fits = deformable_groups >= 1 and may_equal(channels % deformable_groups, 0)
+    require(fits, "deformable_groups must divide x's channels", x=x, deformable_groups=deformable_groups)
+    require(
+        bias is None or may_match(bias.shape, weight.shape[:1]), "bias must have an entry for each filter", bias=bias
+    )
+    height, width = (
+        (extent + sum(paddings[2 * axis : 2 * axis + 2]) - (size - 1) * dilations[2 + axis] - 1) // strides[2 + axis]
+        + 1
+        for axis, (extent, size) in enumerate(zip(extents, kernel_sizes, strict=True))
+    )
+    blocks = 2 + modulated
+    shape = (batch, blocks * deformable_groups * math.prod(kernel_sizes), height, width)
+    require(
+        may_match(offset.shape, shape),
+        "offset's shape must suit x's",
+        offset=offset,
+        expected=fn.full(shape, 0, offset.dtype),
+    )
+
+    # Each deformable group is sampled as an image of its own.
+    depth, grid = (
+        channels // deformable_groups,
+        (batch * deformable_groups, height, kernel_sizes[0], width, kernel_sizes[1]),
+    )
+    moves = widen(offset).reshape(batch, blocks, deformable_groups, *kernel_sizes, height, width)
+    moves = moves.transpose(1, 0, 2, 5, 3, 6, 4).reshape(blocks, *grid)
+    places = []
+    for axis in (0, 1):
+        position, tap = (fn.coordinates(grid, 2 * axis + each) for each in (1, 2))
+        regular = position * strides[2 + axis] + tap * dilations[2 + axis] - paddings[2 * axis]
+        places.append(cast(regular, moves.dtype) + moves[1 - axis])
+    samples = warp(spatial.channels_last(widen(x).reshape(grid[0], depth, *extents)), places, LINEAR, None)
+    samples = samples * moves[2][..., None] if modulated else samples
+    sampled = spatial.channels_first(samples).reshape(batch, channels, height * grid[2], width * grid[4])
+    filters = widen(weight).transpose(2, 3, 1, 0)
+    y = spatial.convolve(spatial.channels_last(sampled), filters, kernel_sizes, (1, 1), [(0, 0)] * 2, groups)
+    return round_to(spatial.channels_first(y if bias is None else y + widen(bias)), x.dtype), round_to(sampled, x.dtype)
