@@ -20,8 +20,8 @@ _INTRODUCTION = """\
 
 - **Source** is the upstream repository and file that give the meaning.
 - **Inferred** is what upstream does not state, and **Refused** what it leaves undefined, which is an error here.
-- **Device limits** do not stop nputwin from running a model.
-  [`nputwin inspect --target ascend`](command-line.md#device-limits) reports them. A2 and A3 are the Atlas 910B-class chips.
+- **Device limits** do not stop nputwin from running a model. A2 and A3 are the Atlas 910B-class chips.
+  [`nputwin inspect --target ascend`](command-line.md#device-limits) reports them.
 
 `?` marks an optional input. An attribute with no default is required.
 """
