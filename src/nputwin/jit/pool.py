@@ -35,6 +35,7 @@ class Pool:
     def __init__(self) -> None:
         word, target = ctypes.c_int64, host_target()
         self._run = ctypes.CFUNCTYPE(word, *[word] * 5)(address_of(Caller(), target))
+        self._serve_natively = ctypes.CFUNCTYPE(word, word, word)(address_of(Worker(), target))
         self._give_way = _give_way_address()
         self._mailboxes = np.zeros((MOST_THREADS, LINE_WORDS), np.int64)
         self._address = self._mailboxes.ctypes.data
@@ -58,7 +59,7 @@ class Pool:
     def _rouse(self, helpers: int) -> None:
         with self._growing:
             while (worker := len(self._alarms)) < helpers:
-                arguments = (address_of(Worker(), host_target()), worker, alarm := threading.Event())
+                arguments = (worker, alarm := threading.Event())
                 try:
                     threading.Thread(target=self._serve, args=arguments, name=f"nputwin-{worker}", daemon=True).start()
                 except RuntimeError:  # the system allows no more threads, and fewer can do the same job
@@ -68,12 +69,11 @@ class Pool:
             if not alarm.is_set():
                 alarm.set()
 
-    def _serve(self, serve_address: int, worker: int, alarm: threading.Event) -> None:
+    def _serve(self, worker: int, alarm: threading.Event) -> None:
         """The alarm is set for a worker that is awake too: it may be about to sleep, and must then spin once more."""
-        serve = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(serve_address)
         while True:
             alarm.clear()
-            serve(self._mailboxes[worker].ctypes.data, self._give_way)
+            self._serve_natively(self._mailboxes[worker].ctypes.data, self._give_way)
             alarm.wait()
 
 

@@ -9,6 +9,7 @@ from llvmlite import ir
 
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
+from nputwin.jit.target import Target
 
 Like: TypeAlias = "Vector | float"
 
@@ -127,6 +128,10 @@ class Vector:
     def bitcast(self, dtype: DType) -> Vector:
         return self.like(self.builder.bitcast(self.ir, llvm_type(dtype, self.lanes)), dtype)
 
+    def as_one(self, dtype: DType) -> Vector:
+        """All the lanes' bits as one scalar."""
+        return Vector(self.builder, self.builder.bitcast(self.ir, llvm_type(dtype)), dtype)
+
     def to(self, dtype: DType) -> Vector:
         """The processor's own conversion between types that are not narrow. A float must fit an integer target."""
         source = self.dtype
@@ -182,6 +187,15 @@ def fma(a: Like, b: Like, c: Like) -> Vector:
     """`a * b + c`; for floats with one rounding."""
     x, y, z = unify(a, b, c)
     return call("fma", x, y, z) if x.dtype.is_float else x * y + z
+
+
+def add_pair_products(a: Vector, b: Vector, total: Vector, target: Target) -> Vector:
+    """Each int32 lane of a and b holds two int16. Add both of their products to `total`."""
+    if not target.is_x86:
+        return total + ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16)
+    name = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}[a.lanes]
+    halves = (a.builder.bitcast(x.ir, llvm_type(dtypes.int16, 2 * a.lanes)) for x in (a, b))
+    return total + a.like(intrinsic(a.builder, name, [], a.ir.type, *halves))
 
 
 def select(condition: Vector, a: Like, b: Like) -> Vector:

@@ -24,9 +24,9 @@ def _divide(x: Vector, y: Vector) -> Vector:
 
 def _shift(x: Vector, count: Vector, left: bool) -> Vector:
     inside = count.to(dtypes.unsigned_like(count.dtype)) < x.dtype.bits
-    held = select(inside, count, x.dtype.bits - 1)
     if not left and x.dtype.kind == "int":
-        return x >> held
+        return x >> select(inside, count, x.dtype.bits - 1)
+    held = count & (x.dtype.bits - 1)  # without the mask, LLVM's PTX looks only at the low half of a 64-bit count
     return select(inside, x << held if left else x >> held, 0)
 
 

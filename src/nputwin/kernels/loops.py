@@ -50,16 +50,26 @@ def unravel(number: Vector, extents: Sequence[Vector]) -> list[Vector]:
 
 
 @contextmanager
+def each_position(
+    k: Kernel, first: Vector, stop: Vector, extents: Sequence[Vector]
+) -> Iterator[tuple[Vector, list[Vector]]]:
+    """Loop over positions by number, counting like an odometer so that only the first takes a division."""
+    counters = [k.variable(place) for place in unravel(first, extents)]
+    with k.loop(first, stop) as number:
+        yield number, [counter.value for counter in counters]
+        carry = k.constant(1)
+        for axis, counter in reversed(list(enumerate(counters))):
+            moved = counter.value + carry
+            wraps = moved.equals(extents[axis])
+            counter.value, carry = select(wraps, 0, moved) if axis else moved, wraps.to(carry.dtype)
+
+
+@contextmanager
 def each_row(k: Kernel, blocks: Blocks, outside: Point) -> Iterator[tuple[Point, Vector, Vector]]:
     """Loop over this task's rows. Gives the point at the row, and where the task's columns start and stop."""
     *leading, columns = map(k.read, blocks.extents)
     rows_per_task, columns_per_task, column_blocks = map(k.read, blocks[2:])
     first, start = k.task // column_blocks * rows_per_task, k.task % column_blocks * columns_per_task
     stop = at_most(start + columns_per_task, columns)
-    counters = [k.variable(place) for place in unravel(first, leading)]
-    with k.loop(first, at_most(first + rows_per_task, k.read(blocks.rows))):
-        yield outside.at({axis: counter.value for axis, counter in enumerate(counters)}), start, stop
-        carry = k.constant(1)
-        for counter, extent in zip(reversed(counters), reversed(leading), strict=True):
-            wraps = (counter.value + carry).equals(extent)
-            counter.value, carry = select(wraps, 0, counter.value + carry), wraps.to(carry.dtype)
+    with each_position(k, first, at_most(first + rows_per_task, k.read(blocks.rows)), leading) as (_, position):
+        yield outside.at(dict(enumerate(position))), start, stop

@@ -31,8 +31,8 @@ def _reduced(x: TensorType, *, combine: str, axes: tuple[int, ...]) -> TensorTyp
     return TensorType(x.dtype, tuple(1 if axis in axes else dim for axis, dim in enumerate(x.shape)))
 
 
-def _multiplied(a: TensorType, b: TensorType, **attributes: object) -> TensorType:
-    return TensorType(a.dtype, (*a.shape[:-1], b.shape[-1]))
+def _multiplied(a: TensorType, b: TensorType, *, summed: int = 1, dtype: DType | None = None) -> TensorType:
+    return TensorType(dtype or a.dtype, (*a.shape[:-summed], b.shape[-1]))
 
 
 @define("reduce", "other", _reduced)
@@ -49,9 +49,14 @@ def scan(x: Array, *, combine: str, axis: int) -> Array:
 
 
 @define("matmul", "other", _multiplied)
-def matmul(a: Array, b: Array) -> Array:
-    """`[..., m, k]` by `[..., k, n]`, summed in a's type. b may be narrower, so that weights stay small in memory."""
-    return np.matmul(a, casts.cast(b, dtypes.as_dtype(b.dtype), dtypes.as_dtype(a.dtype)))
+def matmul(a: Array, b: Array, *, summed: int = 1, dtype: DType | None = None) -> Array:
+    """`[..., m, k]` by `[..., k, n]`, summed in a's type. b may be narrower, so that weights stay small in memory.
+
+    Only the CPU's last pass sets the attributes: k is then a's last `summed` axes, and the sum has the type `dtype`.
+    """
+    dtype = dtype or dtypes.as_dtype(a.dtype)
+    a = a.reshape(*a.shape[:-summed], b.shape[-2])
+    return np.matmul(*(casts.cast(x, dtypes.as_dtype(x.dtype), dtype) for x in (a, b)))
 
 
 @define("dot", "other", lambda x, y: TensorType(x.dtype, ()))

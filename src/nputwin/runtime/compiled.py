@@ -17,7 +17,10 @@ from nputwin.kernels import ANCHORS, FAMILIES
 from nputwin.kernels.family import Callee, Fault, Machine
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
+from nputwin.passes.products import read_operands_in_place
+from nputwin.passes.quantised import multiply_as_integers
 from nputwin.passes.simplify import simplify
+from nputwin.passes.transposes import sink_views
 from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan, source_names
 from nputwin.runtime.arenas import Workspace, Workspaces, require_memory
 from nputwin.runtime.engine import Executable, StepSummary
@@ -36,7 +39,8 @@ class Optimiser:
         self._folded: dict[object, Value] = {}
 
     def __call__(self, graph: Graph) -> Graph:
-        return simplify(graph, self._folded)
+        graph = graph if self._strict else multiply_as_integers(graph)
+        return simplify(sink_views(graph), self._folded)
 
 
 class CompiledEngine:
@@ -50,7 +54,9 @@ class CompiledEngine:
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
-        return LinkedPlan(make_plan(self._optimise(graph), FAMILIES, ANCHORS, self.machine), self)
+        return LinkedPlan(
+            make_plan(read_operands_in_place(self._optimise(graph)), FAMILIES, ANCHORS, self.machine), self
+        )
 
 
 class LinkedPlan:

@@ -44,7 +44,8 @@ class Rows:
     side_by_side: bool
     """Whether neighbouring rows lie closer than a row's elements, so that a thread for each row reads best."""
     lanes: int = 1
-    in_registers: bool = False
+    held: int = 0
+    """How many strips each thread keeps in registers; none if the row is too long."""
     most_threads: int = _LARGEST_BLOCK
 
     def configure(self, words: Sequence[int]) -> Grid:
@@ -57,7 +58,7 @@ class Rows:
         team = 1 << (team - 1).bit_length() if team <= WARP else min(-(-team // WARP) * WARP, _LARGEST_BLOCK)
         teams = max(_BLOCK // team, 1)
         most_threads = 256 if team <= 256 else _LARGEST_BLOCK
-        variant = replace(self, lanes=lanes, in_registers=in_registers, most_threads=most_threads)
+        variant = replace(self, lanes=lanes, held=_STRIPS * in_registers, most_threads=most_threads)
         return Grid(variant, -(-rows // teams), (team, teams))
 
     def emit(self, target: Target) -> Function:
@@ -72,14 +73,14 @@ class Rows:
             *leading, start = unravel(first, inner)
             return row.at(dict(enumerate(leading, len(outer)))).along(max(formula.inner), Strip(start, self.lanes))
 
-        firsts = [(member + team * strip) * self.lanes for strip in range(_STRIPS * self.in_registers)]
+        firsts = [(member + team * strip) * self.lanes for strip in range(self.held)]
         held = [(point_at(at_most(first, length - self.lanes)), first < length) for first in firsts]
 
         def strips() -> Iterator[tuple[Point, Vector | None]]:
             for point, exists in held:
                 point.values.update(row.values)
                 yield point, exists
-            if not self.in_registers:
+            if not self.held:
                 with k.loop(member * self.lanes, length, team * self.lanes) as first:
                     yield point_at(first), None
 

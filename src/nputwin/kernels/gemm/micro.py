@@ -1,25 +1,31 @@
 """The product of one block, which every `gemm` kernel of the same types calls.
 
-`multiply(c, c_stride, a, a_row_stride, a_step, b, b_step, b_column_stride, rows, columns, depth, panel)` sets
-c[i, j] to the sum of a[i, k] * b[k, j]. Each element starts from zero and takes its terms in the order of k, by fused
-multiply-add, so neither the register block nor any other blocking changes a bit. c is never read before it is
-written, and its rows have room for whole panels. `panel` is scratch for a b that is not packed.
+It sets c[i, j] to the sum of a[i, k] * b[k, j]. Each element starts from zero and takes its terms in the order of k,
+by fused multiply-add, so neither the register block nor any other blocking changes a bit. c is never read before it is
+written, and its rows have room for whole panels.
+
+a is reached through two tables: the address of each row, and the offset of each run of a row's terms. That lets a
+convolution read its windows where they lie.
 """
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.jit.casts import cast
 from nputwin.jit.function import Function, Index, Variable
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
-from nputwin.jit.vector import Vector, at_least, at_most, fma, select
+from nputwin.jit.vector import Vector, add_pair_products, at_least, at_most, fma, select
 from nputwin.kernels.gemm.packing import emit_packing
 
 DEPTH_BLOCK = 512
 """Rows of a panel that are used at a time, so that they and the block of a stay in cache."""
 _UNROLL = 4
+
+Layout = Literal["packed", "pairs", "rows", "columns", "strided"]
+"""Packed weights; packed as pairs of int16 terms in int32; or, for a b that is not packed, what is contiguous."""
 
 
 class RegisterBlock(NamedTuple):
@@ -38,38 +44,62 @@ def register_block(target: Target, dtype: DType) -> RegisterBlock:
     return RegisterBlock(6, 4, lanes) if target.registers == 32 else RegisterBlock(6, 2, lanes)
 
 
+class Arguments(NamedTuple):
+    """Addresses, and strides in elements. `panel` is scratch for a b that is not packed."""
+
+    c: Vector
+    c_stride: Vector
+    row_addresses: Vector
+    run_offsets: Vector
+    a_step: Vector
+    b: Vector
+    b_step: Vector
+    b_column_stride: Vector
+    rows: Vector
+    columns: Vector
+    runs: Vector
+    run_length: Vector
+    panel: Vector
+
+
 @dataclass(frozen=True)
 class Multiply:
     dtype: DType
+    a_dtype: DType
     b_dtype: DType
     a_is_dense: bool
-    b_layout: Literal["packed", "rows", "columns", "strided"]
-    """Packed weights, or what is contiguous in b."""
+    b_layout: Layout
 
     def emit(self, target: Target) -> Function:
-        f, block = Function(target, 12), register_block(target, self.dtype)
-        c_address, c_stride, a_address, a_row_stride, a_step, b_address, b_step, b_column_stride = f.arguments[:8]
-        rows, columns, depth, panel_address = f.arguments[8:]
-        c, a = Pointer.at(f, c_address, self.dtype), Pointer.at(f, a_address, self.dtype)
-        b, scratch = Pointer.at(f, b_address, self.b_dtype), Pointer.at(f, panel_address, self.dtype)
-        a_strides = (a_row_stride, 1 if self.a_is_dense else a_step)
-        b_strides = (1 if self.b_layout == "columns" else b_step, 1 if self.b_layout == "rows" else b_column_stride)
-        is_packed, spare = self.b_layout == "packed", rows % block.rows
+        f, block = Function(target, len(Arguments._fields)), register_block(target, self.dtype)
+        given, layout = Arguments(*f.arguments), self.b_layout
+        c, b = Pointer.at(f, given.c, self.dtype), Pointer.at(f, given.b, self.b_dtype)
+        b_strides = (1 if layout == "columns" else given.b_step, 1 if layout == "rows" else given.b_column_stride)
+        is_packed, rows, spare = layout in ("packed", "pairs"), given.rows, given.rows % block.rows
+        run_rows = (given.run_length + 1) >> 1 if layout == "pairs" else given.run_length  # of a panel
+        depth = given.runs * run_rows
         # A few rows reuse nothing, and then reading each packed panel to its end is one long stream.
-        step = select(rows <= block.rows, at_least(depth, 1), DEPTH_BLOCK) if is_packed else f.constant(DEPTH_BLOCK)
+        most = select(rows <= block.rows, at_least(depth, 1), DEPTH_BLOCK) if is_packed else f.constant(DEPTH_BLOCK)
+        runs_at_once = at_least(most // at_least(run_rows, 1), 1)
         prefetch_step = _UNROLL * block.width * self.b_dtype.itemsize // at_least(rows // block.rows, 1) + 1
 
-        with f.loop(0, at_least(depth, 1), step) as start, f.loop(0, columns, block.width) as column:
-            length, ahead = at_most(depth - start, step), None
+        with (
+            f.loop(0, at_least(given.runs, 1), runs_at_once) as run,
+            f.loop(0, at_least(run_rows, 1), most) as start,
+            f.loop(0, given.columns, block.width) as column,
+        ):
+            runs, length = at_most(given.runs - run, runs_at_once), at_most(run_rows - start, most)
+            first, ahead = run * run_rows + start, None
             if is_packed:
-                panel = b + column * depth + start * block.width
-                following = select(column + block.width < columns, column + block.width, 0) * depth
-                following = following + select(following.equals(0), start + step, start) * block.width
+                panel, is_last = b + column * depth + first * block.width, column + block.width >= given.columns
+                following = select(
+                    is_last, (first + runs * length) * block.width, (column + block.width) * depth + first * block.width
+                )
                 ahead = _Prefetch(f.variable((b + following).address), prefetch_step)
             else:
-                panel, corner = scratch, b + start * b_strides[0] + column * b_strides[1]
-                emit_packing(f, panel, corner, b_strides, length, columns - column, block.width)
-            tile = _Tile(f, block, c + column, c_stride, a + start * a_strides[1], a_strides, panel, length, start > 0)
+                panel, corner = Pointer.at(f, given.panel, self.dtype), b + first * b_strides[0] + column * b_strides[1]
+                emit_packing(f, panel, corner, b_strides, runs * length, given.columns - column, block.width)
+            tile = _Tile(self, f, block, given, c + column, panel, run, runs, start, length, first > 0)
             with f.loop(0, rows - spare, block.rows) as row:
                 tile.emit(row, block.rows, _UNROLL, ahead)
             for height in range(1, block.rows):
@@ -87,44 +117,64 @@ class _Prefetch(NamedTuple):
 
 
 class _Tile(NamedTuple):
+    """Adds `length` rows of the panel, from `start` on, for each of some runs."""
+
+    kind: Multiply
     f: Function
     block: RegisterBlock
+    given: Arguments
     c: Pointer
-    c_stride: Vector
-    a: Pointer
-    a_strides: tuple[Vector, Index]
     panel: Pointer
+    first_run: Vector
+    runs: Vector
+    start: Vector
     length: Vector
     continues: Vector
 
     def emit(self, first_row: Vector, height: int, unroll: int, ahead: _Prefetch | None) -> None:
-        f, (_, vectors, lanes), dtype = self.f, self.block, self.c.dtype
-        lines = [self.a + (first_row + row) * self.a_strides[0] for row in range(height)]
-        places = {
-            (r, v): self.c + (first_row + r) * self.c_stride + v * lanes for r in range(height) for v in range(vectors)
-        }
-        sums = {key: f.variable(f.constant(0, dtype, lanes)) for key in places}
+        f, (_, vectors, lanes), kind, given = self.f, self.block, self.kind, self.given
+        addresses, offsets = (Pointer.at(f, table, dtypes.int64) for table in (given.row_addresses, given.run_offsets))
+        in_pairs = kind.b_layout == "pairs"
+        step: Index = 2 if in_pairs else 1 if kind.a_is_dense else given.a_step
+        keys = [(r, v) for r in range(height) for v in range(vectors)]
+        places = {(r, v): self.c + (first_row + r) * given.c_stride + v * lanes for r, v in keys}
+        sums = {key: f.variable(f.constant(0, kind.dtype, lanes)) for key in keys}
         with f.when(self.continues):
             for key, place in places.items():
                 sums[key].value = place.load(lanes)
 
-        def add_products(k: Vector, offset: int) -> None:
-            row = self.panel + k * self.block.width + offset * self.block.width
-            factors = [cast((row + v * lanes).load(lanes), dtype, f.target) for v in range(vectors)]
-            for r, line in enumerate(lines):
-                element = (line + k * self.a_strides[1] + self.a_strides[1] * offset).load().splat(lanes)
-                for v, factor in enumerate(factors):
-                    sums[r, v].value = fma(element, factor, sums[r, v].value)
+        with f.loop(0, self.runs) as run:
+            offset, panel = (offsets + self.first_run + run).load(), self.panel + run * self.length * self.block.width
+            rows = (Pointer.at(f, (addresses + first_row + r).load(), kind.a_dtype) for r in range(height))
+            lines = [row + (offset + self.start * step) for row in rows]
 
-        whole = self.length & -unroll
-        with f.loop(0, whole, unroll) as k:
-            if ahead is not None:
-                Pointer.at(f, ahead.address.value, dtype).prefetch()
-                ahead.address.value = ahead.address.value + ahead.step_bytes
-            for offset in range(unroll):
-                add_products(k, offset)
-        if unroll > 1:
-            with f.loop(whole, self.length) as k:
-                add_products(k, 0)
+            def add_products(k: Vector, ahead_by: int, is_half_a_pair: bool = False) -> None:
+                row = panel + k * self.block.width + ahead_by * self.block.width
+                factors = [cast((row + v * lanes).load(lanes), kind.dtype, f.target) for v in range(vectors)]
+                for r, line in enumerate(lines):
+                    place = line + k * step + step * ahead_by
+                    if in_pairs and not is_half_a_pair:
+                        element = place.load(2).as_one(kind.dtype)
+                    else:
+                        element = cast(place.load(), kind.dtype, f.target)
+                    for v, factor in enumerate(factors):
+                        operands = (element.splat(lanes), factor, sums[r, v].value)
+                        sums[r, v].value = add_pair_products(*operands, f.target) if in_pairs else fma(*operands)
+
+            # The second term of an odd run's last pair has a weight of zero, and is not read.
+            length = at_most(self.length, (given.run_length >> 1) - self.start) if in_pairs else self.length
+            whole = length & -unroll
+            with f.loop(0, whole, unroll) as k:
+                if ahead is not None:
+                    Pointer.at(f, ahead.address.value, kind.dtype).prefetch()
+                    ahead.address.value = ahead.address.value + ahead.step_bytes
+                for ahead_by in range(unroll):
+                    add_products(k, ahead_by)
+            if unroll > 1:
+                with f.loop(whole, length) as k:
+                    add_products(k, 0)
+            if in_pairs:
+                with f.when(length < self.length):
+                    add_products(length, 0, is_half_a_pair=True)
         for key, place in places.items():
             place.store(sums[key].value)

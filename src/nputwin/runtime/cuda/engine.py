@@ -17,7 +17,7 @@ from nputwin.passes.library_products import as_library_products
 from nputwin.planner.indexing import dense
 from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan
 from nputwin.runtime.compiled import Optimiser, summarise
-from nputwin.runtime.cuda.arrays import DeviceArray, allocate, storage_of, to_device
+from nputwin.runtime.cuda.arrays import DeviceArray, allocate, storage_of, strided_view, to_device
 from nputwin.runtime.cuda.device import current_gpu, import_cupy, loaded
 from nputwin.runtime.engine import Executable, StepSummary
 from nputwin.runtime.reference import interpreter_for_strings
@@ -72,7 +72,7 @@ class _Linked:
             np.array(list(x), np.intp) for x in (buffer_at, buffer_at.values())
         )
         self.in_arena = np.array([self.buffers[buffer] for buffer in plan.arena.slot_of], np.intp)
-        constants = (0 if x.data is None else engine.constant(x)._memory.data.ptr for x in self.buffers)
+        constants = (0 if x.data is None else engine.constant(x)._address for x in self.buffers)
         self.bases = np.array([*constants, 0], np.int64)
 
     def bind(self, bindings: Bindings) -> "_Bound":
@@ -114,36 +114,34 @@ class _Bound:
                 for given, (shape, dtype) in zip(outputs, self._outputs, strict=True)
             ]  # fmt: skip
             arrays = [x if self._is_usable(x) else x.copy() for x in map(to_device, inputs)]
-            self._execute([x._memory for x in (*arrays, *results)])
+            self._execute([*arrays, *results])
             stays = any(isinstance(x, DeviceArray) for x in (*inputs, *outputs))
             return results if stays else list(map(np.asarray, results))
 
     def _is_usable(self, array: object) -> bool:
         if not isinstance(array, DeviceArray):
             return False
-        memory, number = array._memory, self._linked.engine.device.id
-        if memory.size and memory.device.id != number:
-            raise InvalidInput(f"a tensor is on cuda:{memory.device.id}, but the session is on cuda:{number}")
-        return memory.flags.c_contiguous and memory.data.ptr % 16 == 0
+        number = self._linked.engine.device.id
+        if array._device_number != number and array.size:
+            raise InvalidInput(f"a tensor is on cuda:{array._device_number}, but the session is on cuda:{number}")
+        return array._is_dense and array._address % 16 == 0
 
-    def _execute(self, ends: list[Any]) -> None:
+    def _execute(self, ends: list[DeviceArray]) -> None:
         linked, arena = self._linked, allocate((self._size_bytes,), np.uint8)
         record = arena[:16].view(np.int64) if linked.faults else None
         if record is not None:
             record.fill(0)
         bases, words = linked.bases.copy(), self._words.copy()
-        bases[: len(ends)] = [memory.data.ptr for memory in ends]
+        bases[: len(ends)] = [array._address for array in ends]
         bases[linked.in_arena], bases[-1] = self._offsets + arena.data.ptr, arena.data.ptr
         words[linked.address_places] = bases[linked.address_buffers]
 
         def view(value: Value, layout: Access) -> Any:
-            buffer, size = cast(Value, layout.buffer), value.dtype.itemsize
-            number = linked.buffers[buffer]
-            owner = ends[number] if number < len(ends) else arena if buffer.data is None else None
-            start = (linked.engine.constant(buffer)._memory if owner is None else owner).data
-            start = start + (int(bases[number]) - start.ptr + self._bindings(layout.offset) * size)
+            start = int(bases[linked.buffers[cast(Value, layout.buffer)]])
             shape, strides = self._bindings.shape(value.shape), self._bindings.shape(layout.strides)
-            return import_cupy().ndarray(shape, storage_of(value.dtype), start, tuple(s * size for s in strides))
+            return strided_view(
+                start + self._bindings(layout.offset) * value.dtype.itemsize, value.dtype, shape, strides
+            )
 
         for action in self._actions:
             if isinstance(action, _Ready):
