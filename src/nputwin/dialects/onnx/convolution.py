@@ -1,12 +1,19 @@
 """Convolutions. Each is written channels-last, and the transposes between neighbours cancel."""
 
+import itertools
+import math
+from functools import reduce
+from operator import add, and_, mul
+
 from nputwin.dialects.onnx import geometry
 from nputwin.dialects.onnx.geometry import Ints
 from nputwin.dialects.onnx.schema import dialect
+from nputwin.formats import dtypes
 from nputwin.graph.dims import may_equal
+from nputwin.ops import functions as fn
 from nputwin.ops import spatial
 from nputwin.ops.checks import may_match, require
-from nputwin.ops.tensor import Tensor, round_to, widen
+from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 
 def kernel_of(x: Tensor, w: Tensor, kernel_shape: Ints) -> list[int]:
@@ -91,3 +98,60 @@ def conv_transpose(
     weights = weights.reshape(*found.kernel, depth, group * width)
     y = spatial.convolve_transposed(spatial.channels_last(x), weights, found.strides, found.dilations, cropping, group)
     return spatial.channels_first(round_to(biased(y, bias), x.dtype))
+
+
+@dialect.operator("DeformConv")
+def deform_conv(
+    x: Tensor,
+    w: Tensor,
+    offset: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    offset_group: int = 1,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    found = geometry.stated(x, kernel_of(x, w, kernel_shape), "NOTSET", pads, strides, dilations)
+    require_groups(x, w, group)
+    (batch, channels, *extents), count, taps = x.shape, x.rank - 2, math.prod(found.kernel)
+    fits = offset_group >= 1 and may_equal(channels % offset_group, 0)
+    require(fits, "offset_group must divide the channels", x=x, offset_group=offset_group)
+    axes = zip(extents, found.padding, found.reaches, found.strides, strict=True)
+    positions = [(extent + sum(pair) - reach) // stride + 1 for extent, pair, reach, stride in axes]
+    grid = (batch, *positions, *found.kernel, offset_group)
+
+    def on_grid(name: str, given: Tensor, each: int) -> Tensor:
+        shape = (batch, offset_group * taps * each, *positions)
+        require(may_match(given.shape, shape), f"{name} must have the shape {list(shape)}", **{name: given})
+        values = widen(spatial.channels_last(given)).reshape(batch, *positions, offset_group, *found.kernel, each)
+        return fn.move_axis(values, count + 1, -2)
+
+    shifts, places = on_grid("offset", offset, count), []
+    for axis, (stride, dilation, (before, _)) in enumerate(zip(*found[1:], strict=True)):
+        regular = fn.coordinates(grid, 1 + axis) * stride + fn.coordinates(grid, 1 + count + axis) * dilation - before
+        places.append(cast(regular, shifts.dtype) + shifts[..., axis])
+    image = widen(spatial.channels_last(x)).reshape(batch, *extents, offset_group, channels // offset_group)
+    samples = _interpolated(image, places)
+    samples = samples if mask is None else samples * on_grid("mask", mask, 1)
+    rows, weights = samples.reshape(-1, taps, channels), w.reshape(*w.shape[:2], taps).transpose(2, 1, 0)
+    y = spatial.convolve(rows, weights, [1], [1], [(0, 0)], group).reshape(batch, *positions, w.shape[0])
+    return spatial.channels_first(round_to(biased(y, bias), x.dtype))
+
+
+def _interpolated(image: Tensor, places: list[Tensor]) -> Tensor:
+    """Sample `image[batch, *spatial, groups, depth]` at `places[batch, ..., groups]`, with zeros all around it."""
+    grid, terms = places[0].shape, []
+    for corner in itertools.product((0, 1), repeat=len(places)):
+        indices, shares, inside = [], [], []
+        for place, side, extent in zip(places, corner, image.shape[1:], strict=False):
+            whole = fn.floor(place) + side
+            indices.append(fn.clip(cast(whole, dtypes.int64), 0, extent - 1))
+            shares.append(1 - abs(place - whole))
+            inside.append((whole >= 0) & (whole < extent))
+        values = fn.gather(image, fn.coordinates(grid, 0), *indices, fn.coordinates(grid, -1))
+        terms.append(fn.where(reduce(and_, inside)[..., None], values * reduce(mul, shares)[..., None], 0))
+    return reduce(add, terms)

@@ -5,17 +5,24 @@ from functools import partial
 
 from nputwin.dialects.onnx.pooling import p_norm
 from nputwin.dialects.onnx.schema import dialect, dtype_of
+from nputwin.dialects.operator import Dialect
+from nputwin.formats.dtypes import FLOATS
 from nputwin.graph.dims import may_be_at_most, may_equal
 from nputwin.ops import functions as fn
 from nputwin.ops import neural
-from nputwin.ops.checks import checked_axis, require, require_choice
-from nputwin.ops.tensor import Tensor, round_to, widen
+from nputwin.ops.checks import checked_axis, require, require_choice, require_dtype
+from nputwin.ops.tensor import Tensor, cast, round_to, widen
+
+_unofficial = Dialect("microsoft", dialect.domains, operators=dialect.operators)
+"""For what ONNX Runtime's optimiser writes in the default domain, although the standard has no schema for it there."""
 
 
-@dialect.operator("LayerNormalization", outputs=("y", "mean", "inv_std_dev"))
+@_unofficial.operator("LayerNormalization", outputs=("y", "mean", "inv_std_dev"))
+@dialect.operator("LayerNormalization", since=17, outputs=("y", "mean", "inv_std_dev"))
 def layer_normalization(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
+    require_dtype(FLOATS, x=x, scale=scale, bias=bias)
     y, mean, rstd = neural.standardise(widen(x), range(checked_axis(axis, x.rank, x=x), x.rank), epsilon)
     y = y * widen(scale).broadcast_to(x.shape)
     y = y if bias is None else y + widen(bias).broadcast_to(x.shape)
@@ -29,6 +36,17 @@ def rms_normalization(
     wide, gain = widen(x), widen(scale).broadcast_to(x.shape)
     rstd = neural.reciprocal_rms(wide, range(checked_axis(axis, x.rank, x=x), x.rank), epsilon)
     return round_to(round_to(wide * rstd, gain.dtype) * gain, scale.dtype)
+
+
+@_unofficial.operator("SimplifiedLayerNormalization", outputs=("y", "inv_std_var"))
+def simplified_layer_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Tensor, Tensor]:
+    require_dtype(FLOATS, x=x, scale=scale)
+    wide = widen(x)
+    rstd = neural.reciprocal_rms(wide, range(checked_axis(axis, x.rank, x=x), x.rank), epsilon)
+    y = wide * rstd * cast(scale, wide.dtype).broadcast_to(x.shape)
+    return round_to(y, scale.dtype), round_to(rstd, dtype_of(stash_type))
 
 
 @dialect.operator("LpNormalization")

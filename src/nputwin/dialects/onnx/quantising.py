@@ -44,7 +44,7 @@ def single(parameter: Tensor, name: str) -> Tensor:
     return parameter.reshape()
 
 
-def _lined_up(
+def lined_up(
     x: Tensor, scale: Tensor, zero_point: Tensor | None, axis: int, block_size: int
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """The three in shapes that broadcast. Whole blocks are an axis of their own, so x may come back reshaped."""
@@ -92,7 +92,7 @@ def quantize_linear(
     require(fits, "the output must be an integer of at most 16 bits, or a float of at most 8", output_dtype=dtype)
     exact = dtype_of(precision) if precision else scale.dtype if scale.dtype in dtypes.FLOATS else dtypes.float32
     require(exact in dtypes.FLOATS, "precision must be a float type of at least 16 bits", precision=exact)
-    values, scale, zero_point = _lined_up(x, scale, zero_point, axis, block_size)
+    values, scale, zero_point = lined_up(x, scale, zero_point, axis, block_size)
     return quantised(widen(cast(values, exact) / cast(scale, exact)), zero_point, dtype, saturate).reshape(*x.shape)
 
 
@@ -108,7 +108,7 @@ def dequantize_linear(
 ) -> Tensor:
     dtype = dtype_of(output_dtype) if output_dtype else scale.dtype
     require(dtype in dtypes.FLOATS, "output_dtype, or else the scale, must be a float of at least 16 bits", type=dtype)
-    return round_to(dequantised(*_lined_up(x, scale, zero_point, axis, block_size)), dtype).reshape(*x.shape)
+    return round_to(dequantised(*lined_up(x, scale, zero_point, axis, block_size)), dtype).reshape(*x.shape)
 
 
 @dialect.operator("DynamicQuantizeLinear", outputs=("y", "y_scale", "y_zero_point"))
@@ -119,23 +119,23 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return quantised(x / scale, zero_point, dtypes.uint8), scale, zero_point
 
 
-def _per_line(matrix: Tensor, parameter: Tensor, summed: int) -> Tensor:
+def per_line(matrix: Tensor, parameter: Tensor, summed: int) -> Tensor:
     """A scale or a zero point of a product's operand. It cannot vary along the `summed` axis, -1 or -2."""
     if is_single(parameter):
         return parameter.reshape()
-    lined_up = fn.unsqueeze(parameter, summed) if parameter.rank == 1 else parameter
-    fits = may_broadcast_to(lined_up.shape, matrix.shape) and may_equal(lined_up.shape[summed], 1)
+    placed = fn.unsqueeze(parameter, summed) if parameter.rank == 1 else parameter
+    fits = may_broadcast_to(placed.shape, matrix.shape) and may_equal(placed.shape[summed], 1)
     rule = f"a scale or a zero point must have one element, or one for each {'row' if summed == -1 else 'column'}"
     require(fits, rule, matrix=matrix, parameter=parameter)
-    return lined_up
+    return placed
 
 
 @dialect.operator("MatMulInteger")
 def matmul_integer(
     a: Tensor, b: Tensor, a_zero_point: Tensor | None = None, b_zero_point: Tensor | None = None
 ) -> Tensor:
-    left = centred(a, None if a_zero_point is None else _per_line(a, a_zero_point, -1))
-    right = centred(b, None if b_zero_point is None else _per_line(b, b_zero_point, -2))
+    left = centred(a, None if a_zero_point is None else per_line(a, a_zero_point, -1))
+    right = centred(b, None if b_zero_point is None else per_line(b, b_zero_point, -2))
     if left.dtype.is_integer and right.dtype.is_integer:
         return fn.integer_matmul(left, right)
     return fn.matmul(cast(left, dtypes.float32), cast(right, dtypes.float32))  # QLinearMatMul takes 8-bit floats too
@@ -159,7 +159,7 @@ def qlinear_matmul(
     y_zero_point: Tensor,
 ) -> Tensor:
     left, right = a[None] if a.rank == 1 else a, b[:, None] if b.rank == 1 else b
-    scale = widen(_per_line(left, a_scale, -1)) * widen(_per_line(right, b_scale, -2))
+    scale = widen(per_line(left, a_scale, -1)) * widen(per_line(right, b_scale, -2))
     y = requantised(matmul_integer(left, right, a_zero_point, b_zero_point), scale, y_scale, y_zero_point)
     return fn.squeeze(y, *[-2] * (a.rank == 1), *[-1] * (b.rank == 1))
 
