@@ -9,7 +9,7 @@ from nputwin.errors import Error
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.graph.core import Node
-from nputwin.graph.dims import Bindings
+from nputwin.graph.dims import Bindings, Shape
 from nputwin.kernels.arithmetic import OPERATIONS
 from nputwin.kernels.family import Address, Fault, Tiling, Word
 from nputwin.kernels.group import Access, Group, Term
@@ -73,18 +73,22 @@ class Formula:
 
 def describe(group: Group, tiling: Tiling, vector_axis: int) -> Formula:
     """Move everything that need not be compiled in to the tiling data."""
+    # Accesses that move alike, such as the taps of a window, share their strides and so the arithmetic on them.
+    shared: dict[Shape, tuple[Word | int, ...]] = {}
 
     def place(access: Access) -> Place:
         buffer, offset, strides = access
-        known = (_VECTOR_STRIDES if axis == vector_axis else (0,) for axis in range(len(strides)))
+        if strides not in shared:
+            known = (_VECTOR_STRIDES if axis == vector_axis else (0,) for axis in range(len(strides)))
+            shared[strides] = tuple(map(tiling.stride, strides, known))
         start = tiling.stride(offset) if buffer is None else tiling.address(buffer, offset)
-        return Place(start, tuple(map(tiling.stride, strides, known)))
+        return Place(start, shared[strides])
 
     def instruction(term: Term) -> Instruction:
         word, attributes = None, term.attributes
         if term.op == "literal":
             bits = literal(**dict(attributes)).view(f"i{term.dtype.itemsize}").item()
-            word, attributes = (tiling.word(bits), ()) if term.dtype.is_float else (None, (("bits", bits),))
+            word, attributes = (tiling.word(bits), ()) if term.dtype.is_float and bits else (None, (("bits", bits),))
         elif term.op == "check":
             word, attributes = tiling.word(Fault(partial(_broken_check, term.node))), ()
         elif term.op == "bound":

@@ -72,10 +72,9 @@ class Point:
 
     def _locate(self, place: Place) -> tuple[Any, Index]:
         """Where the strip starts, and its stride. Outer axes are added first, so that LLVM can hoist them."""
-        start, strides = self._starts[place], self._strides[place]
-        for axis in (axis for axis in self.position if axis in place.axes()):
-            start = start + self.position[axis] * strides[axis]
-        return start, strides[self.strip_axis] if self.strip_axis >= 0 else 0
+        strides, axes = self._strides[place], place.axes()
+        offset = sum(position * strides[axis] for axis, position in self.position.items() if axis in axes)
+        return self._starts[place] + offset, strides[self.strip_axis] if self.strip_axis >= 0 else 0
 
     def _compute(self, step: Instruction, *operands: Vector) -> Vector:
         attributes = dict(step.attributes)

@@ -67,14 +67,15 @@ def _changes_nothing(op: str, inputs: list[Value], attributes: dict[str, Any]) -
 
 
 def _fold(outputs: Sequence[Value], folded: dict[object, Value]) -> Sequence[Value]:
-    """Replace arithmetic on constants by its result, unless that would take more memory than its operands.
+    """Replace work on constants by its result, unless that would take more memory than its operands.
 
     Sums of floats are left to the kernels: NumPy's order of addition depends on the machine.
     """
     result, node = outputs[0], outputs[0].producer
     assert node is not None
     size = result.type.size
-    if not isinstance(size, int) or not (CORE[node.op].kind == "elementwise" or node.op in ("concat", "gather")):
+    is_work = CORE[node.op].kind == "elementwise" or node.op in ("concat", "gather", "pad", "reshape")
+    if not isinstance(size, int) or not is_work:
         return outputs
     found = [_view_of_constant(value) for value in node.inputs]
     operands = [operand for operand in found if operand is not None]
@@ -82,7 +83,10 @@ def _fold(outputs: Sequence[Value], folded: dict[object, Value]) -> Sequence[Val
         return outputs
     key = (node.op, repr(node.attributes), *(identity for _, _, identity in operands))
     if key not in folded:
-        folded[key] = Value(result.type, data=np.array(evaluate(node, [x for x, _, _ in operands])[0], order="C"))
+        (data,) = evaluate(node, [x for x, _, _ in operands])
+        if node.op == "reshape" and np.may_share_memory(data, operands[0][0]):
+            return outputs  # it is a view, which costs nothing
+        folded[key] = Value(result.type, data=np.asarray(data, order="C"))
     return [folded[key]]
 
 

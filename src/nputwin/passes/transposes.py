@@ -10,7 +10,7 @@ from nputwin.passes.rewrite import Rewriter
 def sink_views(graph: Graph) -> Graph:
     """Keep images channels-last from one convolution to the next, where the two transposes then cancel.
 
-    Also cast before a reshape instead of after it, since a reshape that merges axes ends a loop nest.
+    Also cast before a broadcast, which would repeat the work, and before a reshape, which may end a loop nest.
     """
     rewriter = Rewriter(graph)
 
@@ -32,11 +32,11 @@ def sink_views(graph: Graph) -> Graph:
                 attributes["axis"] = first[attributes["axis"]]
             (result,) = rewriter.add(node.op, [transposed(x, last, node) for x in inputs], node, **attributes)
             return [transposed(result, first, node)]
-        if node.op == "cast" and (view := inputs[0].producer) is not None and view.op == "reshape":
+        if node.op == "cast" and (view := inputs[0].producer) is not None and view.op in ("reshape", "broadcast"):
             maker = view.inputs[0].producer
-            if maker is not None and CORE[maker.op].kind == "elementwise":
+            if view.op == "broadcast" or (maker is not None and CORE[maker.op].kind == "elementwise"):
                 return rewriter.add(
-                    "reshape", rewriter.add("cast", view.inputs, node, **attributes), view, **view.attributes
+                    view.op, rewriter.add("cast", view.inputs, node, **attributes), view, **view.attributes
                 )
         return rewriter.add(node.op, inputs, node, **attributes)
 
