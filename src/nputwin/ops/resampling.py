@@ -87,7 +87,10 @@ def _require_elements(x: Tensor, axis: int, positions: Tensor) -> None:
 def pick(x: Tensor, axis: int, positions: Tensor) -> Tensor:
     """The elements at a vector of whole positions along one axis. Those outside repeat the edge."""
     _require_elements(x, axis, positions)
-    return fn.take(x, extended(cast(positions, dtypes.int64), x.shape[axis], "edge"), axis, wrap=False)
+    axis %= x.rank
+    indices = extended(cast(positions, dtypes.int64), x.shape[axis], "edge")
+    # Unlike `take`, this keeps the axes in order in memory, for the next axis's look-up to read along rows.
+    return fn.gather(x, *fn.indices_along(indices.broadcast_to((*x.shape[:axis], indices.size)), axis), wrap=False)
 
 
 def interpolate(

@@ -132,10 +132,14 @@ def test_pad_by_amounts_that_change(engine, mode):
 
 
 @pytest.mark.parametrize("padding_mode", ["zeros", "border", "reflection"])
-@pytest.mark.parametrize(("mode", "align_corners"), [*itertools.product(["bilinear", "nearest"], [0, 1]), ("bicubic", 0)])
+@pytest.mark.parametrize(
+    ("mode", "align_corners"), [*itertools.product(["bilinear", "nearest"], [0, 1]), ("bicubic", 0)]
+)
 def test_grid_sample_at_opset_16(engine, mode, padding_mode, align_corners):
     feeds = [feed | {"grid": floats(len(feed["x"]), 4, 5, 2, scale=1.5)} for feed in IMAGES]
-    assert_agrees(engine, "GridSample", feeds, opset=16, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
+    assert_agrees(
+        engine, "GridSample", feeds, opset=16, mode=mode, padding_mode=padding_mode, align_corners=align_corners
+    )
 
 
 @pytest.mark.parametrize(("opset", "mode", "ratio"), [(10, "avg", 0), (16, "avg", 0), (16, "avg", 2), (16, "max", 1)])
@@ -206,13 +210,19 @@ OTHERS = [
     ("Unique", [{"x": rng.integers(0, 2, (2, n))} for n in (9, 1)], {}, {"outputs": 4, "axis": 1, "sorted": 0}),
     ("Unique", [{"x": words("b", "a", "b", "")}], {}, {"outputs": 4}),
     ("ReverseSequence", [{"x": floats(n, 3, 2), "lengths": i64(n, 0, 2)} for n in (4, 2)], {}, {"opset": 10}),
-    ("ScatterND", [{"x": floats(n, 3), "at": i64([-1], [0]), "updates": floats(2, 3)} for n in (4, 2)], {}, {"opset": 11}),
+    ("ScatterND", [{"x": floats(n, 3), "at": i64([-1], [0]), "new": floats(2, 3)} for n in (4, 2)], {}, {"opset": 11}),
     ("ScatterND", [{"x": words("a", "b"), "at": i64([1]), "updates": words("c")}], {}, {}),
     ("TensorScatter", [{"x": floats(2, 3, 5, 4), "new": floats(2, 3, n, 4), "at": i64(4, n)} for n in (1, 3)], {},
      {"opset": 24, "mode": "circular"}),
     ("Col2Im", [{"x": floats(n, 12, 4 * n), "image": i64(2 * n + 1, 7)} for n in (1, 2)], {"block": i64(2, 3)},
      {"strides": [2, 1], "dilations": [1, 2], "pads": [0, 1, 0, 0]}),
     ("AffineGrid", [{"x": floats(n, 2, 3), "size": i64(n, 1, n + 1, 4)} for n in (1, 3)], {}, {"opset": 20}),
+    *((f"{name}Window", [{"size": np.array(n)} for n in (8, 5)], {}, {"opset": 17, "periodic": 0})
+      for name in ("Hann", "Hamming", "Blackman")),
+    ("CenterCropPad", IMAGES, {"shape": i64(9, 8)}, {"axes": [2, 3]}),
+    *((name, [{"x": floats(n, 4, 3), "labels": rng.integers(-1, 4, (n, 3))} for n in (5, 2)],
+       {"weights": f32(1, 2, 3, 4)}, {"opset": 12, "ignore_index": -1})
+      for name in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")),
     ("STFT", [{"x": floats(2, n, 1)} for n in (30, 8)], {"step": np.array(3), "window": floats(8)}, {}),
     ("MelWeightMatrix", [{"bands": np.array(80), "length": np.array(400), "rate": np.array(16000)}],
      {"lower": np.array(20, np.float32), "upper": np.array(8000, np.float32)}, {}),
