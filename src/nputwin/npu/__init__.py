@@ -3,8 +3,21 @@
 They take NumPy arrays or CPU torch tensors, and return the kind that their first argument is.
 """
 
-from nputwin.npu import llm, vision
-from nputwin.npu.llm import *  # noqa: F403
+from nputwin.npu import activations, attention, experts, norms, products, quantisers, vision
+from nputwin.npu.activations import *  # noqa: F403
+from nputwin.npu.attention import *  # noqa: F403
+from nputwin.npu.experts import *  # noqa: F403
+from nputwin.npu.norms import *  # noqa: F403
+from nputwin.npu.products import *  # noqa: F403
+from nputwin.npu.quantisers import *  # noqa: F403
 from nputwin.npu.vision import *  # noqa: F403
 
-__all__ = [*llm.__all__, *vision.__all__]
+__all__ = [
+    *activations.__all__,
+    *attention.__all__,
+    *experts.__all__,
+    *norms.__all__,
+    *products.__all__,
+    *quantisers.__all__,
+    *vision.__all__,
+]

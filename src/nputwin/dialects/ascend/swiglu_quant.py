@@ -1,12 +1,22 @@
-"""DequantSwigluQuant: dequantise, gate, and quantise again."""
+"""SwiGLU fused with quantisation."""
 
 import math
 
+from nputwin.dialects.ascend.activations import gate_halves
 from nputwin.dialects.ascend.common import CANN_DTYPES, FLOATS, dialect
-from nputwin.dialects.ascend.quantising import RowGroups, dynamic_scale, quantise, row_groups
+from nputwin.dialects.ascend.quantising import (
+    RowGroups,
+    dynamic_scale,
+    integer_type,
+    largest_finite,
+    pack_nibbles,
+    per_row,
+    quantise,
+    row_groups,
+)
 from nputwin.formats import dtypes
 from nputwin.formats.floats import Rounding
-from nputwin.graph.dims import Dim, may_equal
+from nputwin.graph.dims import may_equal
 from nputwin.ops import functions as fn
 from nputwin.ops import neural
 from nputwin.ops.checks import checked_axis, may_match, require, require_choice, require_dtype
@@ -39,7 +49,13 @@ def dequant_swiglu_quant(
     glu_alpha: float = 1.702,
     glu_bias: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
-    """Dequantise x, apply SwiGLU to the halves of `activate_dim`, and quantise with static or per-row scales."""
+    """Dequantise x, apply SwiGLU to the halves of `activate_dim`, and quantise with static or per-row scales.
+
+    By default the second half is activated. Dynamic mode multiplies by `quant_scale`, and static mode divides by it.
+
+    Source: hicann/ops-nn: quant/dequant_swiglu_quant/docs/aclnnDequantSwigluQuantV2.md
+    Inferred: rows of zeros and rows past the last group give zeros, and so does `scale` in static mode.
+    """
     require_choice(_ROUND_MODES, dst_type=dst_type)
     modes, dtype = _ROUND_MODES[dst_type], CANN_DTYPES[dst_type]
     require_choice(modes, round_mode=modes[0] if round_mode is None else round_mode)
@@ -63,29 +79,55 @@ def dequant_swiglu_quant(
 
     if quant_mode == "dynamic":
         require(quant_offset is None, "quant_offset is only for static quantisation", quant_offset=quant_offset)
-        y = y if quant_scale is None else y * _per_row("quant_scale", quant_scale, width, groups)
+        y = y if quant_scale is None else y * per_row("quant_scale", quant_scale, width, groups)
     else:
-        y = y if quant_scale is None else y / _per_row("quant_scale", quant_scale, width, groups, or_scalar=True)
-        y = y if quant_offset is None else y + _per_row("quant_offset", quant_offset, width, groups, or_scalar=True)
+        y = y if quant_scale is None else y / per_row("quant_scale", quant_scale, width, groups, or_scalar=True)
+        y = y if quant_offset is None else y + per_row("quant_offset", quant_offset, width, groups, or_scalar=True)
     y = y if groups is None else fn.where(groups.covered, y, 0)
     y, scale = dynamic_scale(y, dtype) if quant_mode == "dynamic" else (y, fn.full((*y.shape[:-1], 1), 0, y.dtype))
     rounding = next((mode for mode in modes if mode == round_mode), modes[0])
     return quantise(y, dtype, rounding), fn.squeeze(cast(scale, dtypes.float32), -1)
 
 
-def _per_row(name: str, table: Tensor, width: Dim, groups: RowGroups | None, or_scalar: bool = False) -> Tensor:
-    """A parameter given as `[width]` or `[G, width]` (or `[1]`, `[G]` or `[G, 1]`), ready to broadcast to the rows."""
-    rows = table
-    if table.rank == 1:
-        is_per_group = or_scalar and groups is not None and may_equal(table.shape[0], groups.number)
-        rows = table[:, None] if is_per_group else table[None]
-    fits = rows.rank == 2 and (may_equal(rows.shape[1], width) or (or_scalar and may_equal(rows.shape[1], 1)))
-    fits = fits and (groups is not None or may_equal(rows.shape[0], 1))
-    shapes = "[1], [G] or [G, H]" if or_scalar else "[H] or [G, H]"
-    require(fits, f"{name} must have the shape {shapes}, for G groups", **{name: table}, H=width)
-    if groups is None or (table.rank == 1 and not is_per_group):
-        return widen(rows[0])
-    return widen(fn.gather(rows, fn.squeeze(groups.ids, -1), wrap=False))
+@dialect.operator("SwiGluQuant", "NPUSwiGluQuant", outputs=("y", "scale"))
+def swiglu_quant(
+    x: Tensor,
+    smooth_scales: Tensor | None = None,
+    offsets: Tensor | None = None,
+    group_index: Tensor | None = None,
+    *,
+    activate_left: bool = False,
+    quant_mode: str = "static",
+    group_list_type: int = 0,
+    dst_type: int = 2,
+) -> tuple[Tensor, Tensor]:
+    """SwiGLU times `smooth_scales`, then plus `offsets` (static) or times `scale = 127 / max|row|` (dynamic).
+
+    This `scale` is the reciprocal of every other operator's. int4 (`dst_type` 29) uses 7, and packs two into an int8.
+
+    Source: hicann/ops-nn: quant/swi_glu_quant/README.md
+    Inferred: rows of zeros and rows past the last group give zeros, and so does `scale` in static mode.
+    """
+    require_choice(("static", "dynamic"), quant_mode=quant_mode)
+    require_choice((0, 1), group_list_type=group_list_type)
+    require_choice((2, 29), dst_type=dst_type)
+    require_dtype(FLOATS, x=x, smooth_scales=smooth_scales, offsets=offsets)
+    require(x.rank >= 2, "x must have at least two axes", x=x)
+    dtype, (a, b) = integer_type(dst_type), gate_halves(widen(x), -1, activate_left)
+    groups = None if group_index is None else row_groups(group_index, x.shape[:-1], group_list_type)
+    y = neural.silu(a) * b
+    if smooth_scales is not None:
+        y = y * per_row("smooth_scales", smooth_scales, y.shape[-1], groups, or_scalar=True)
+    if offsets is not None and quant_mode == "static":
+        y = y + per_row("offsets", offsets, y.shape[-1], groups, or_scalar=True)
+    y = y if groups is None else fn.where(groups.covered, y, 0)
+    scale = fn.full((*y.shape[:-1], 1), 0, y.dtype)
+    if quant_mode == "dynamic":
+        largest = fn.reduce_max(abs(y), -1, keepdims=True)
+        scale = fn.where(largest <= 0, 0, float(largest_finite(dtype)) / largest)
+        y = y * scale
+    codes = quantise(y, dtype, "rint")
+    return pack_nibbles(codes, dtypes.int8), fn.squeeze(cast(scale, dtypes.float32), -1)
 
 
 def _dequantise(
@@ -105,10 +147,10 @@ def _dequantise(
     require_dtype([dtypes.float32], weight_scale=weight_scale, activation_scale=activation_scale)
     require_dtype((dtypes.int32, *FLOATS), bias=bias)
     *rows, width = x.shape
-    offsets = None if bias is None else _per_row("bias", bias, width, groups)
+    offsets = None if bias is None else per_row("bias", bias, width, groups)
     if offsets is not None and offsets.dtype.is_integer:
         x, offsets = x + offsets, None
-    values = cast(x, wide_dtype(dtypes.float32)) * _per_row("weight_scale", weight_scale, width, groups)
+    values = cast(x, wide_dtype(dtypes.float32)) * per_row("weight_scale", weight_scale, width, groups)
     if activation_scale is not None:
         expected = (*rows, 1)[: max(activation_scale.rank, len(rows))]
         rule = "activation_scale must have x's leading extents, with or without a last 1"
@@ -118,11 +160,10 @@ def _dequantise(
 
 
 def _swiglu(x: Tensor, axis: int, activate_left: bool, mode: int, limit: float, alpha: float, bias: float) -> Tensor:
-    half = x.shape[axis] // 2
     if mode == 1:
-        a, b = (fn.narrow(x, axis, start, half, 2) for start in (0, 1))
+        a, b = (fn.narrow(x, axis, start, x.shape[axis] // 2, 2) for start in (0, 1))
     else:
-        a, b = (fn.narrow(x, axis, start, half) for start in ((0, half) if activate_left else (half, 0)))
+        a, b = gate_halves(x, axis, activate_left)
     if mode == 0:
         return neural.silu(a) * b
     if mode == 3:

@@ -1,0 +1,121 @@
+"""Passing a function's arguments to the operator whose inputs and attributes have the same names."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from nputwin.dialects.operator import Operator
+from nputwin.errors import InvalidInput, Unsupported
+from nputwin.formats.dtypes import Array
+from nputwin.npu.calling import call, integer, like, real
+
+_TORCH_NUMBERS = {
+    0: "uint8", 1: "int8", 3: "int32", 5: "float16", 6: "float32", 12: "int8", 13: "uint8", 14: "int32",
+    15: "bfloat16", 16: "int4", 23: "float8_e5m2", 24: "float8_e4m3fn",
+}  # fmt: skip
+_TORCH_NAMES = {
+    "qint8": "int8",
+    "quint8": "uint8",
+    "qint32": "int32",
+    "quint4x2": "int4",
+    "float4_e2m1fn_x2": "float4_e2m1fn",
+}
+_CANN_BASE = 256
+"""torch_npu numbers a type as PyTorch does, or as CANN does plus this."""
+
+
+def type_code(name: str, given: object, *allowed: str) -> int:
+    """CANN's code for a torch or NumPy dtype, or for torch_npu's number of one. None is the first that is allowed."""
+    codes = _cann_codes()
+    if isinstance(given, Integral):
+        spelled = _TORCH_NUMBERS.get(int(given)) or next((n for n in allowed if codes[n] + _CANN_BASE == given), "")
+    else:
+        spelled = allowed[0] if given is None else getattr(given, "__name__", str(given)).removeprefix("torch.")
+    spelled = _TORCH_NAMES.get(spelled, spelled)
+    if spelled not in allowed:
+        choices = ", ".join(f"{choice} ({codes[choice] + _CANN_BASE})" for choice in allowed)
+        raise InvalidInput(f"{name} must be a dtype or number for one of {choices}, not {given!r}")
+    return codes[spelled]
+
+
+@cache
+def _cann_codes() -> dict[str, int]:
+    from nputwin.dialects.ascend.common import CANN_DTYPES
+
+    return {dtype.name: code for code, dtype in CANN_DTYPES.items()}
+
+
+def pack_fp4(y: Array) -> Array:
+    """Two values in each byte of the last axis, the first in the low bits."""
+    if y.shape[-1] % 2:
+        raise InvalidInput(f"for FP4, the last extent must be even, not {y.shape[-1]}")
+    codes = y.view(np.uint8)
+    return codes[..., ::2] | (codes[..., 1::2] << 4)
+
+
+def _integers(name: str, numbers: Any) -> tuple[int, ...]:
+    if not isinstance(numbers, Sequence):
+        raise InvalidInput(f"{name} must be a list of integers, not {numbers!r}")
+    return tuple(integer(name, number) for number in numbers)
+
+
+_CONVERSIONS: dict[object, Callable[[str, Any], object]] = {
+    float: real,
+    int: integer,
+    int | None: integer,
+    Sequence[int]: _integers,
+    bool: lambda _, flag: bool(flag),
+    str: lambda _, text: str(text),
+    str | None: lambda _, text: str(text),
+}
+
+
+@cache
+def _operator(op_type: str) -> Operator:
+    from nputwin.dialects.ascend import dialect
+
+    return dialect.operators[op_type][-1]
+
+
+@cache
+def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
+    return {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
+
+
+def forward_arrays(
+    function: Callable[..., Any], op_type: str, arguments: dict[str, Any], outputs: int = 0, /, **names: str | None
+) -> list[Array]:
+    """Run an operator on the arguments of `function`, for its first `outputs` outputs or for all.
+
+    `names` gives the operator's name for an argument that it calls otherwise, or None for one that changes no result.
+    Any other argument that the operator lacks must keep its default. An attribute of None takes the operator's default.
+    """
+    operator, defaults = _operator(op_type), _defaults(function)
+    callers = {names.get(name, name): name for name in defaults}
+    inputs = {}
+    for parameter in operator.inputs:
+        name = callers.pop(parameter.name, None)
+        inputs[name or parameter.name] = arguments[name] if name else None
+    attributes = {}
+    for own, name in callers.items():
+        given = arguments[name]
+        if own is None or given is None:
+            continue
+        if own in operator.attributes:
+            attributes[own] = _CONVERSIONS[operator.attributes[own].annotation](name, given)
+        elif not (np.isscalar(given) and given == defaults[name]):
+            raise Unsupported(f"{function.__name__}: {name} is not supported, and must stay {defaults[name]!r}")
+    return call(function.__name__, op_type, inputs, outputs or len(operator.outputs or ()), **attributes)
+
+
+def forward(
+    function: Callable[..., Any], op_type: str, arguments: dict[str, Any], outputs: int = 0, /, **names: str | None
+) -> Any:
+    """The same, as one result or a tuple, of the kind that the first argument is."""
+    first = arguments[next(iter(_defaults(function)))]
+    results = [like(first, array) for array in forward_arrays(function, op_type, arguments, outputs, **names)]
+    return results[0] if len(results) == 1 else tuple(results)
