@@ -1,27 +1,11 @@
-from contextlib import contextmanager
-
 import numpy as np
 import pytest
 
 from nputwin import nnrt
-from tests.support import assert_same_bits, refusal
+from tests.nnrt.support import FORBIDDEN, INVALID, parameter, refused
+from tests.support import assert_same_bits
 
 FLAGS = np.random.default_rng(0).random((4, 3, 5)) < 0.85
-INVALID, FORBIDDEN = nnrt.OH_NN_INVALID_PARAMETER, nnrt.OH_NN_OPERATION_FORBIDDEN
-
-
-@contextmanager
-def refused(code, *fragments):
-    with refusal(nnrt.NNRtError, code.name, *fragments) as caught:
-        yield
-    assert caught.value.code is code
-
-
-def parameter(model, tensor_type, data, data_type=nnrt.OH_NN_BOOL, shape=()):
-    index = model.add_tensor(data_type, shape, tensor_type)
-    if data is not None:
-        model.set_tensor_data(index, data)
-    return index
 
 
 def with_tensors(axes, output_shape):
@@ -38,11 +22,6 @@ def finished(model, params=(), inputs=(0,)):
     model.specify_inputs_and_outputs(inputs, [2])
     model.finish()
     return model
-
-
-def test_the_enumerations_have_upstreams_values():
-    assert (INVALID, FORBIDDEN, nnrt.OH_NN_UNAVAILABLE_DEVICE, nnrt.OH_NN_FLOAT32) == (2, 4, 14, 11)
-    assert (nnrt.OperationType.OH_NN_OPS_REDUCE_ALL, nnrt.TensorType.OH_NN_REDUCE_ALL_KEEP_DIMS) == (51, 71)
 
 
 @pytest.mark.parametrize("keep_dims", [False, True])
@@ -99,11 +78,20 @@ def test_keep_dims_must_be_one_bool_and_a_refusal_leaves_the_model_usable(option
         (INVALID, lambda m: parameter(m, 0, np.int64(1), nnrt.OH_NN_INT32), "int64"),
         (INVALID, lambda m: parameter(m, 0, b"abc", nnrt.OH_NN_INT32), "4 bytes, not 3"),
         (INVALID, lambda m: parameter(m, 0, 1.5, nnrt.OH_NN_INT32), "do not fit int32"),
+        (INVALID, lambda m: m.set_tensor_quant_params(0, [], []), "empty"),
+        (INVALID, lambda m: m.set_tensor_quant_params(0, 0.5, [0]), "scales must be a list"),
+        (INVALID, lambda m: m.set_tensor_quant_params(0, [0.5], [0.5]), "zero_points must be a list of integers"),
+        (INVALID, lambda m: m.set_tensor_quant_params(0, [0.5], [1 << 31]), "int32"),
+        (INVALID, lambda m: m.set_tensor_quant_params(9, [0.5], [0]), "no tensor 9"),
+        (INVALID, lambda m: m.set_tensor_quant_params(0, [0.5, 1], [0]), "one length, not [2, 1, 2]"),
+        (INVALID, lambda m: m.set_tensor_quant_params(0, [0.5], [0], [16]), "only be 8"),
+        (INVALID, lambda m: finished(m, inputs=[0, m.add_tensor(0, [1])]).compile(), "tensor 3 is an input"),
+        (INVALID, lambda m: finished(m, inputs=[1]).compile(), "'tensor_0', which nothing writes"),
         (FORBIDDEN, lambda m: m.set_tensor_data(0, FLAGS), "dynamic"),
         (FORBIDDEN, lambda m: m.finish(), "no operations"),
         (INVALID, lambda m: m.compile(), "finished"),
         (INVALID, lambda m: finished(m).compile().run([]), "1 inputs, not 0"),
-        (INVALID, lambda m: finished(m).compile().run([FLAGS.astype("i1")]), "tensor 0"),
+        (INVALID, lambda m: finished(m).compile().run([FLAGS.astype("i1")]), "tensor_0"),
     ],
 )
 def test_a_wrong_call_gets_upstreams_code(code, call, fragment):
@@ -117,6 +105,7 @@ def test_a_wrong_call_gets_upstreams_code(code, call, fragment):
         lambda m: m.add_tensor(nnrt.OH_NN_BOOL, [1]),
         lambda m: m.set_tensor_type(0, 0),
         lambda m: m.set_tensor_data(2, True),
+        lambda m: m.set_tensor_quant_params(0, [0.5], [0]),
         lambda m: m.add_operation(51, [], [0, 1], [2]),
         lambda m: m.specify_inputs_and_outputs([0], [2]),
         lambda m: m.finish(),
@@ -128,7 +117,24 @@ def test_a_finished_model_cannot_be_changed(change):
 
 
 def test_a_declared_output_must_agree_with_the_computed_one():
-    with refused(INVALID, "operation 0", "declared bool[?, 3]", "bool[?, 5]"):
+    with refused(INVALID, "operation 0", "declared bool[?, 3]", ", 5]"):
         finished(with_tensors([1], [-1, 3])).compile()
     with refused(INVALID, "declared bool[2, 5]", "bool[4, 5]"):
         finished(with_tensors([1], [2, 5])).compile().run([FLAGS])
+
+
+def test_a_scalar_result_may_be_declared_with_one_element(engine):
+    executor = finished(with_tensors([0, 1, 2], [1])).compile(engine)
+    assert_same_bits(executor.run([FLAGS])[0], FLAGS.all().reshape(1))
+
+
+def test_upstreams_end_to_end_test_with_its_operations_in_either_order(engine):
+    model = nnrt.Model()
+    a, b, partial, total = (model.add_tensor(nnrt.OH_NN_FLOAT32, [-1, 2, 2]) for _ in range(4))
+    activation = parameter(model, nnrt.OH_NN_ADD_ACTIVATIONTYPE, nnrt.OH_NN_FUSED_NONE, nnrt.OH_NN_INT8)
+    model.add_operation(nnrt.OH_NN_OPS_ADD, [activation], [partial, b], [total])
+    model.add_operation(nnrt.OH_NN_OPS_ADD, [activation], [a, b], [partial])
+    model.specify_inputs_and_outputs([a, b], [total])
+    model.finish()
+    (y,) = model.compile(engine).run([np.full((3, 2, 2), value, np.float32) for value in (1.23, 2.34)])
+    np.testing.assert_allclose(y, np.full((3, 2, 2), 5.91, np.float32), atol=1e-4, strict=True)

@@ -1,35 +1,150 @@
-"""NNRt's operations as data: what the builder checks before any shape is known."""
+"""NNRt's operations as data: what the builder checks before any shape is known, and what all lowerings share."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
 
+from nputwin.dialects.nnrt.tensors import FLOATS, Declared, dequantise, quantise, reads_of, writes_of
 from nputwin.dialects.operator import Dialect, Function
+from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
+from nputwin.graph.dims import may_equal
+from nputwin.graph.source import SourceNode
+from nputwin.ops import functions as fn
+from nputwin.ops.checks import require, require_choice, require_dtype
+from nputwin.ops.tensor import Tensor, common_dtype, round_to, widen
 
 dialect = Dialect("nnrt", ("nnrt",))
 
+LONGEST_LIST = 200
+
+Takes = Literal["values", "numbers", "floats", "stored"]
+"""How a lowering gets its inputs. All but "stored" are dequantised. "numbers" and "floats" are also widened, and the
+results rounded back."""
+
+Check = Callable[[Sequence[Declared], Mapping[str, Any]], None]
+"""A builder's own rule about the inputs and the parameters. It raises `RuleBroken`."""
+
 
 class Parameter(NamedTuple):
-    """A parameter tensor of one element. It reaches the lowering as the keyword that is its word in lower case."""
+    """A parameter tensor. Its default is that of its keyword in the lowering."""
 
-    word: str
-    """Its tensor type is named after the operation and this word."""
     tensor_type: int
     dtype: DType
+    size: int | None = 1
+    """The number of elements; None where the builder does not count them."""
+    is_list: bool = False
+    """If not, the first element is the value."""
+    rank: int | None = None
+    choices: range | None = None
+    word: str = ""
+    """The tensor type is named after the operation and this word; by default, the keyword in upper case."""
+    alias: int | None = None
+    """Another tensor type that the builder takes for it."""
+
+
+def flag(tensor_type: int, **rules: Any) -> Parameter:
+    return Parameter(tensor_type, dtypes.bool_, **rules)
+
+
+def integer(tensor_type: int, **rules: Any) -> Parameter:
+    return Parameter(tensor_type, dtypes.int64, **rules)
+
+
+def real(tensor_type: int, **rules: Any) -> Parameter:
+    return Parameter(tensor_type, dtypes.float32, **rules)
+
+
+def integers(tensor_type: int, size: int | None = None, **rules: Any) -> Parameter:
+    return integer(tensor_type, size=size, is_list=True, **rules)
+
+
+def fuse_type(tensor_type: int, word: str = "ACTIVATION_TYPE", **rules: Any) -> Parameter:
+    """For the keyword `activation`, which is applied to the lowering's result."""
+    return Parameter(tensor_type, dtypes.int8, choices=range(3), word=word, **rules)
 
 
 class Operation(NamedTuple):
     name: str
     number: int
-    inputs: int
-    outputs: int
-    parameters: tuple[Parameter, ...]
+    inputs: range
+    outputs: range
+    parameters: Mapping[str, Parameter]
+    """By keyword."""
+    check: Check | None
 
 
 OPERATIONS: dict[int, Operation] = {}
 
 
-def operation(name: str, number: int, inputs: int, *parameters: Parameter) -> Callable[[Function], Function]:
-    """Declare `OH_NN_OPS_<name>`. The decorated function is its lowering, and holds the parameters' defaults."""
-    OPERATIONS[number] = Operation(name, number, inputs, 1, parameters)
-    return dialect.operator(name)
+def operation(
+    name: str,
+    number: int,
+    takes: Takes = "values",
+    /,
+    *,
+    inputs: range | None = None,
+    outputs: range = range(1, 2),
+    check: Check | None = None,
+    **parameters: Parameter,
+) -> Callable[[Function], Function]:
+    """Declare `OH_NN_OPS_<name>`. The decorated function is its lowering, and gives the number of inputs."""
+
+    def declare(function: Function) -> Function:
+        lowering = _lowering(function, takes, "activation" in parameters)
+        dialect.operator(name, outputs=("y",) if outputs == range(1, 2) else None)(lowering)
+        count = len(dialect.operators[name][-1].inputs)
+        named = {key: p._replace(word=p.word or key.rstrip("_").upper()) for key, p in parameters.items()}
+        OPERATIONS[number] = Operation(name, number, inputs or range(count, count + 1), outputs, named, check)
+        return function
+
+    return declare
+
+
+def _lowering(function: Callable[..., Any], takes: Takes, is_activated: bool) -> Callable[..., list[Tensor]]:
+    """`function` on real values, then the fused activation, then each result as its tensor is declared."""
+    own = dict(inspect.signature(function).parameters)
+    is_arithmetic = takes in ("numbers", "floats")
+
+    def lowering(*stored: Tensor, node: SourceNode, activation: int = 0, **attributes: Any) -> list[Tensor]:
+        require_choice(range(3), activation=activation)
+        operands = list(stored)
+        if takes != "stored":
+            operands = [dequantise(x, tensor.quantisation) for x, tensor in zip(stored, reads_of(node), strict=False)]
+        if takes == "floats":
+            require_dtype(FLOATS, **dict(zip(own, operands, strict=False)))
+        floats = [x for x in stored if x.dtype.is_float] if is_arithmetic else []
+        dtype = common_dtype(*floats) if floats else None
+        arguments = attributes | ({"node": node} if "node" in own else {})
+        returned = function(*(map(widen, operands) if is_arithmetic else operands), **arguments)
+        results, writes = [returned] if isinstance(returned, Tensor) else returned, writes_of(node)
+        require(len(results) == len(writes), f"has {len(writes)} outputs, but gives {len(results)}", **attributes)
+        results = [_activated(y, activation) for y in results]
+        is_quantised = any(tensor.quantisation for tensor in reads_of(node))
+        return [_as_declared(y, dtype, tensor, is_quantised) for y, tensor in zip(results, writes, strict=True)]
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    shared = {"node": inspect.Parameter("node", keyword, annotation=SourceNode)}
+    if is_activated:
+        shared["activation"] = inspect.Parameter("activation", keyword, default=0, annotation=int)
+    lowering.__signature__ = inspect.Signature(list((own | shared).values()))  # type: ignore[attr-defined]
+    return lowering
+
+
+def _activated(y: Tensor, activation: int) -> Tensor:
+    return y if activation == 0 else fn.maximum(y, 0) if activation == 1 else fn.clip(y, 0, 6)
+
+
+def _as_declared(y: Tensor, dtype: DType | None, declared: Declared, is_quantised: bool) -> Tensor:
+    """`dtype` is that of the float inputs, if y is still wide. A quantised operation may give any type of float."""
+    if y.dtype.is_float:
+        if declared.quantisation and declared.dtype and declared.dtype.is_integer:
+            y = quantise(y, declared.quantisation, declared.dtype)
+        elif target := (declared.dtype if is_quantised and declared.dtype in FLOATS else dtype):
+            y = round_to(y, target)
+    if declared.shape == (1,) and y.rank == 0:  # a descriptor cannot be given a shape of length 0
+        y = y[None]
+    shape = (-1,) * y.rank if declared.shape is None else declared.shape
+    fits = len(shape) == y.rank and all(a == -1 or may_equal(a, b) for a, b in zip(shape, y.shape, strict=True))
+    require(fits and declared.dtype in (None, y.dtype), f"an output is declared {declared.type}", result=y)
+    return y
