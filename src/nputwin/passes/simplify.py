@@ -14,6 +14,8 @@ from nputwin.passes.rewrite import Rewriter
 
 _SMALL = 4096
 """Elements that a folded constant may have even if its operands have fewer."""
+_WORTH_LAYING_OUT = 1 << 17
+"""Elements of a transposed constant that is stored anew, so that kernels read it densely."""
 
 
 def simplify(graph: Graph, folded: dict[object, Value]) -> Graph:
@@ -75,7 +77,7 @@ def _fold(outputs: Sequence[Value], folded: dict[object, Value]) -> Sequence[Val
     assert node is not None
     size = result.type.size
     is_work = CORE[node.op].kind == "elementwise" or node.op in ("concat", "gather", "pad", "reshape")
-    if not isinstance(size, int) or not is_work:
+    if not isinstance(size, int) or not (is_work or (node.op == "transpose" and size <= _WORTH_LAYING_OUT)):
         return outputs
     found = [_view_of_constant(value) for value in node.inputs]
     operands = [operand for operand in found if operand is not None]
