@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test models conformance lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
-test: .venv/installed-dev
+test: .venv/installed-dev .venv-tosa/installed
 	$(BIN)/pytest -q -n auto
+
+models: .venv/installed-dev
+	NPUTWIN_ALL_MODELS=1 $(BIN)/pytest -q tests/models
+
+conformance: .venv/installed-dev .venv-tosa/installed
+	$(BIN)/python -m tests.tosa.conformance
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -15,7 +21,7 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/installed-dev
+bench: .venv/installed-dev .venv-tosa/installed
 	$(BIN)/python -m benchmarks $(CASES)
 
 $(BIN)/python:
@@ -28,3 +34,9 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -q -e ".[dev]"
 	touch $@ .venv/installed
+
+# Arm's tosa-tools pin an old NumPy, so they get an environment of their own.
+.venv-tosa/installed:
+	$(PYTHON) -m venv .venv-tosa
+	.venv-tosa/bin/pip install -q tosa-tools==2026.11.0
+	touch $@

@@ -10,6 +10,7 @@ CASES = {
     "scaled_masked_softmax": "operators",
     "dequant_swiglu_quant": "operators",
     "sdot": "operators",
+    "tosa": "tosa",
     "start_up": "minilm",
     "new_length": "minilm",
 }

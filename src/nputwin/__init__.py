@@ -25,10 +25,11 @@ __all__ = [
     "npu",
     "onnx_backend",
     "sip",
+    "tosa",
 ]
 
 if _TYPE_CHECKING:
-    from nputwin import nnrt, npu, onnx_backend, sip
+    from nputwin import nnrt, npu, onnx_backend, sip, tosa
 else:
 
     def __getattr__(name: str) -> object:

@@ -2,8 +2,10 @@
 
 import functools
 import os
+import re
 import runpy
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from nputwin.dialects.operator import Dialect, Function, Operator
@@ -18,6 +20,8 @@ from nputwin.ops.tensor import Tensor
 
 DIALECTS: dict[str, Dialect] = {}
 
+_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll)$", re.IGNORECASE)
+
 
 def custom_op(domain: str, name: str, *, infer: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
     """Register the decorated function as the operator `domain::name`, for sessions created afterwards.
@@ -31,28 +35,54 @@ def custom_op(domain: str, name: str, *, infer: Callable[..., Any] | None = None
     if not isinstance(domain, str) or not isinstance(name, str) or not name:
         raise InvalidInput(f"custom_op takes a domain and a name as strings, not {domain!r} and {name!r}")
 
-    def register(function: Function) -> Function:
-        dialect = DIALECTS.setdefault(key := "" if domain == "ai.onnx" else domain, Dialect("custom", (key,)))
-        # The same definition may come again, as when a notebook's cell or a plug-in is run twice.
-        for earlier in dialect.operators.get(name, ()):
-            if _origin(earlier.function) != _origin(function):
-                raise InvalidInput(f"{domain}::{name} is already registered, by {_origin(earlier.function)}")
+    def decorate(function: Function) -> Function:
         lowering = _traced(function) if infer is None else _opaque(function, infer)
-        dialect.operators[name] = [Operator(dialect, name, functools.wraps(function)(lowering), since=0)]
+        register(domain, name, functools.wraps(function)(lowering))
         return function
 
-    return register
+    return decorate
+
+
+def register(domain: str, name: str, lowering: Callable[..., Any]) -> None:
+    dialect = DIALECTS.setdefault(key := "" if domain == "ai.onnx" else domain, Dialect("custom", (key,)))
+    # The same definition may come again, as when a notebook's cell or a plug-in is run twice.
+    for earlier in dialect.operators.get(name, ()):
+        if _origin(earlier.function) != _origin(lowering):
+            raise InvalidInput(f"{domain}::{name} is already registered, by {_origin(earlier.function)}")
+    dialect.operators[name] = [Operator(dialect, name, lowering, since=0)]
 
 
 def load_plugins(paths: Iterable[str | os.PathLike[str]]) -> None:
-    """Run Python files that register operators."""
+    """Load installed packages' operators, and then these Python files and shared libraries."""
     if isinstance(paths, str | os.PathLike):
         raise InvalidInput(f"plugins must be a list of paths, not the single path {str(paths)!r}")
-    for path in paths:
-        try:
-            runpy.run_path(os.fspath(path), run_name=os.path.realpath(path))
-        except Exception as error:
-            raise InvalidInput(f"{path}: the plug-in failed to load: {type(error).__name__}: {error}") from error
+    _load_entry_points()
+    for path in map(os.fsdecode, paths):
+        with _loading(path):
+            if _LIBRARY.search(path):
+                from nputwin.dialects.tosa.library import load_library  # it imports this module
+
+                load_library(path)
+            else:
+                runpy.run_path(path, run_name=os.path.realpath(path))
+
+
+@functools.cache
+def _load_entry_points() -> None:
+    from importlib.metadata import entry_points  # slow to import
+
+    for entry in entry_points(group="nputwin.operators"):
+        with _loading(f"entry point {entry.name} = {entry.value}"):
+            entry.load()
+
+
+@contextmanager
+def _loading(plugin: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise InvalidInput(f"{plugin}: the plug-in failed to load: {cause}") from error
 
 
 def _origin(function: Callable[..., Any]) -> str:

@@ -1,9 +1,54 @@
 """Reading a model with the reader for its format."""
 
+import contextlib
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nputwin.errors import Error, InvalidInput
 from nputwin.graph.source import SourceGraph
+
+if TYPE_CHECKING:
+    from nputwin.dialects.tosa.reader import TosaGraph
+    from nputwin.dialects.tosa.rules import Mode
 
 
 def read_model(model: object) -> SourceGraph:
+    if _is_tosa(model):
+        from nputwin.dialects.tosa.rules import Mode
+
+        return read_tosa_model(model, Mode())
     from nputwin.dialects.onnx.reader import read_onnx  # onnx is slow to import
 
     return read_onnx(model)
+
+
+def _is_tosa(model: object) -> bool:
+    """By its suffix, or by the identifier that follows a flatbuffer's first offset."""
+    if isinstance(model, str | os.PathLike):
+        if os.fspath(model).lower().endswith(".tosa"):
+            return True
+        if os.path.isfile(model):  # a pipe can be read only once
+            with contextlib.suppress(OSError), open(model, "rb") as file:
+                model = file.read(8)
+    return isinstance(model, bytes | bytearray | memoryview) and model[4:8] == b"TOSA"
+
+
+def read_tosa_model(model: object, mode: "Mode") -> "TosaGraph":
+    """`model` is a path or a file's bytes."""
+    from nputwin.dialects.tosa.reader import read_tosa
+
+    if isinstance(model, bytes | bytearray | memoryview):
+        return read_tosa(memoryview(bytes(model)), mode)
+    if not isinstance(model, str | os.PathLike):
+        raise InvalidInput(f"the graph must be a path or bytes, not {type(model).__name__}")
+    origin = os.fspath(model)
+    try:
+        graph = read_tosa(np.fromfile(origin, np.uint8).data.toreadonly(), mode)
+    except OSError as error:
+        raise InvalidInput(f"{origin}: cannot be read: {error.strerror}") from None
+    except Error as error:
+        raise error._at(origin) from None
+    graph.origin = origin
+    return graph

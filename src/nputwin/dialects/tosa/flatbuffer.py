@@ -1,0 +1,101 @@
+"""Decoding a flatbuffer into dictionaries. Unlike the `flatbuffers` runtime, this checks every offset."""
+
+import struct
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from nputwin.errors import InvalidModel
+
+
+class Unreadable(InvalidModel):
+    """The bytes hold no graph that could be judged."""
+
+
+class Scalar(NamedTuple):
+    code: str
+    """As `struct` spells the type."""
+    default: int = 0
+
+
+class Enum(NamedTuple):
+    names: Sequence[str]
+
+
+class Vector(NamedTuple):
+    element: Any
+
+
+class Union(NamedTuple):
+    """A table chosen by the field before it. An absent or unknown member is None."""
+
+    members: Mapping[int, "Table"]
+
+
+Table = Mapping[str, Any]
+"""Fields in the schema's order. Each is one of the kinds above, `str`, `bytes` or a table."""
+
+
+def decode(data: memoryview, root: Table) -> dict[str, Any]:
+    """Absent fields take their defaults, and an absent table is None. Byte vectors are views of `data`."""
+    return _Decoder(data).read(0, root, "the root")
+
+
+class _Decoder:
+    def __init__(self, data: memoryview) -> None:
+        self._data = data
+        self._allowance = 8 * len(data)  # offsets may share a target, so a small file could decode without end
+
+    def _span(self, start: int, size: int, field: str) -> memoryview:
+        if start < 0 or start + size > len(self._data):
+            raise Unreadable(f"is truncated or corrupt: {field} lies outside its {len(self._data)} bytes")
+        return self._data[start : start + size]
+
+    def _number(self, at: int, code: str, field: str) -> Any:
+        self._spend(1)
+        return struct.unpack(f"<{code}", self._span(at, struct.calcsize(code), field))[0]
+
+    def _spend(self, work: int) -> None:
+        self._allowance -= work
+        if self._allowance < 0:
+            raise Unreadable("is corrupt: its tables refer to each other more often than its size allows")
+
+    def read(self, at: int, kind: Any, field: str) -> Any:
+        if isinstance(kind, Scalar):
+            return self._number(at, kind.code, field)
+        if isinstance(kind, Enum):
+            number = self._number(at, "I", field)
+            return kind.names[number] if number < len(kind.names) else f"number {number}"
+        at += self._number(at, "I", field)
+        if isinstance(kind, dict):
+            return self._table(at, kind, field)
+        count = self._number(at, "I", field)
+        if isinstance(kind, Vector):  # of 32-bit numbers or offsets
+            return [self.read(at + 4 + 4 * index, kind.element, field) for index in range(count)]
+        span = self._span(at + 4, count, field)
+        if kind is bytes:
+            return span
+        self._spend(count // 64)
+        try:
+            return str(span, "utf-8")
+        except UnicodeDecodeError:
+            raise Unreadable(f"is corrupt: {field} is not UTF-8 text") from None
+
+    def _table(self, at: int, fields: Table, field: str) -> dict[str, Any]:
+        layout = at - self._number(at, "i", field)
+        count = min(len(fields), max(self._number(layout, "H", field) // 2 - 2, 0))
+        offsets = struct.unpack(f"<{count}H", self._span(layout + 4, 2 * count, field))
+        found: dict[str, Any] = {}
+        for position, (name, kind) in enumerate(fields.items()):
+            if isinstance(kind, Union):
+                kind = kind.members.get(found[f"{name}_type"])
+            is_present = kind is not None and position < count and offsets[position]
+            found[name] = self.read(at + offsets[position], kind, f"field {name!r}") if is_present else _default(kind)
+        return found
+
+
+def _default(kind: Any) -> Any:
+    if isinstance(kind, Scalar):
+        return kind.default
+    if isinstance(kind, Enum):
+        return kind.names[0]
+    return [] if isinstance(kind, Vector) else kind() if kind in (str, bytes) else None

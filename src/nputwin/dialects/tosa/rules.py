@@ -1,0 +1,174 @@
+"""What TOSA's operators share: declared types, levels, and the two ways in which a graph can fail.
+
+An ERROR_IF of the specification is a `require`. A REQUIRE or a level check makes the result unpredictable instead,
+and is an `expect` if it concerns parameters, or `expect_each` or `expect_none` if it concerns data.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from nputwin.dialects import custom
+from nputwin.dialects.operator import Dialect, Function, Operator
+from nputwin.dialects.tosa.tensors import Declared
+from nputwin.errors import InvalidModel
+from nputwin.formats import dtypes
+from nputwin.formats.dtypes import DType
+from nputwin.graph.source import SourceNode
+from nputwin.ops import functions as fn
+from nputwin.ops import static, trace
+from nputwin.ops.checks import may_match, require, require_choice
+from nputwin.ops.tensor import Tensor, cast
+
+UNPREDICTABLE = "the result is unpredictable: "
+"""Starts the rule in an error's message."""
+
+
+class Level(NamedTuple):
+    name: str
+    rank: int
+    kernel: int
+    """Also the limit on strides and padding."""
+    scale: int
+    log2_size: int
+    nesting: int
+    tensors: int
+
+
+LEVELS = {
+    "EIGHTK": Level("8K", 6, 8192, 256, 31, 6, 64),
+    "NONE": Level("none", 32, 2**31 - 1, 2048, 63, 256, 256),
+}
+
+
+class Mode(NamedTuple):
+    level: Level = LEVELS["NONE"]
+    precise: bool = False
+    """Whether every float is held as float64."""
+
+    def held_as(self, declared: Declared) -> DType:
+        return dtypes.float64 if self.precise and declared.dtype.is_float else declared.dtype
+
+
+@dataclass(eq=False)
+class TosaNode(SourceNode):
+    """A file declares every tensor's type, and some operators have no other source for their outputs'."""
+
+    input_types: Sequence[Declared] = ()
+    output_types: Sequence[Declared] = ()
+    mode: Mode = Mode()  # noqa: RUF009
+
+
+def current_node() -> TosaNode:
+    node = trace.current().source
+    assert isinstance(node, TosaNode)
+    return node
+
+
+def output_dtype() -> DType:
+    node = current_node()
+    return node.mode.held_as(node.output_types[0])
+
+
+def custom_definition(domain: str, name: str) -> Operator:
+    found = custom.DIALECTS[domain].operators.get(name) if domain in custom.DIALECTS else None
+    if not found:
+        raise InvalidModel(f"{domain}::{name} is not registered")
+    return found[-1]
+
+
+class _Tosa(Dialect):
+    def check_node(self, node: SourceNode) -> None:
+        if not isinstance(node, TosaNode):
+            raise InvalidModel("TOSA's operators need the types that a .tosa file declares")
+        if node.op_type == "CUSTOM":
+            custom_definition(node.attributes["domain_name"], node.attributes["operator_name"])
+
+    def check_dtypes(self, node: SourceNode, inputs: Sequence[DType | None]) -> Sequence[DType | None]:
+        assert isinstance(node, TosaNode)
+        return list(map(node.mode.held_as, node.output_types))
+
+
+dialect = _Tosa("tosa", ("tosa",))
+
+
+def operator(*op_types: str) -> Callable[[Function], Function]:
+    """Register a lowering. Its results are cast to the declared types, and must have the declared shapes."""
+
+    def register(function: Function) -> Function:
+        @functools.wraps(function)
+        def lowering(*operands: Tensor, **attributes: Any) -> list[Tensor]:
+            returned, node = function(*operands, **attributes), current_node()
+            results = [returned] if isinstance(returned, Tensor) else returned
+            for name, result, declared in zip(node.outputs, results, node.output_types, strict=True):
+                rule = f"output {name!r} is declared as {declared}, but the operands give it another shape"
+                require(may_match(result.shape, declared.shape), rule, shape=list(result.shape))
+            return [cast(x, node.mode.held_as(to)) for x, to in zip(results, node.output_types, strict=True)]
+
+        dialect.operator(*op_types, outputs=None)(lowering)
+        return function
+
+    return register
+
+
+def expect(holds: object, rule: str, /, **values: Any) -> None:
+    require(holds, UNPREDICTABLE + rule, **values)
+
+
+def expect_each(x: Tensor, holds: Tensor, rule: str) -> Tensor:
+    return fn.checked(x, holds, UNPREDICTABLE + rule)
+
+
+def expect_none(x: Tensor, faults: Tensor, rule: str) -> Tensor:
+    """x, of any type, unless one of `faults` is true. The error gives their number."""
+    count = fn.reduce_sum(cast(faults, dtypes.int64))
+    return fn.where(fn.equal(expect_each(count, fn.equal(count, 0), rule), 0), x, 0)
+
+
+def expect_to_fit(wide: Tensor, bits: int, role: str) -> Tensor:
+    half = 1 << (bits - 1)
+    return expect_each(wide, (wide >= -half) & (wide < half), f"{role} must fit int{bits}")
+
+
+def expect_in_level(limit: str, /, **numbers: Sequence[int]) -> None:
+    level = current_node().mode.level
+    most = getattr(level, limit)
+    for name, listed in numbers.items():
+        expect(max(listed) <= most, f"level {level.name} limits {name} to {most}", **{name: list(listed)})
+
+
+def long(x: Tensor) -> Tensor:
+    return cast(x, dtypes.int64)
+
+
+def zero_point(x: Tensor, name: str, position: int) -> int:
+    """The value of the node's input at this position, which only INT8 may have away from 0."""
+    number = static.array_of(x).item()
+    is_allowed = number == 0 or current_node().input_types[position].element == "INT8"
+    require(is_allowed, f"{name} must be 0 unless it is INT8", **{name: number})
+    return int(number)
+
+
+def check_axis(axis: int, x: Tensor) -> None:
+    require(0 <= axis < x.rank, f"axis must be from 0 to {x.rank - 1}", axis=axis, input=x)
+
+
+def check_lengths(length: int, /, **lists: Sequence[int]) -> None:
+    for name, listed in lists.items():
+        require(len(listed) == length, f"{name} must have {length} entries", **{name: list(listed)})
+
+
+def check_least(least: int, /, **lists: Sequence[int]) -> None:
+    for name, listed in lists.items():
+        require(min(listed, default=least) >= least, f"{name} must be at least {least}", **{name: list(listed)})
+
+
+def ignores_nan(nan_mode: str, x: Tensor) -> bool:
+    if x.dtype.is_float:
+        require_choice(("PROPAGATE", "IGNORE"), nan_mode=nan_mode)
+    return x.dtype.is_float and nan_mode == "IGNORE"
+
+
+def pairs(flat: Sequence[int]) -> list[tuple[int, int]]:
+    return list(zip(flat[::2], flat[1::2], strict=True))

@@ -1,0 +1,119 @@
+"""Judging a TOSA graph: it is valid, an error or unpredictable."""
+
+import enum
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from nputwin.dialects.custom import load_plugins
+from nputwin.dialects.files import read_tosa_model
+from nputwin.dialects.tosa.flatbuffer import Unreadable
+from nputwin.dialects.tosa.rules import LEVELS, UNPREDICTABLE, Mode
+from nputwin.dialects.tosa.tensors import Declared
+from nputwin.errors import Error, InvalidInput, InvalidModel
+from nputwin.formats import dtypes
+from nputwin.formats.casts import cast
+from nputwin.formats.dtypes import Array
+from nputwin.graph.types import PartialType
+from nputwin.ops.checks import one_of
+from nputwin.runtime.arrays import as_array
+from nputwin.runtime.runner import Runner, make_engine
+
+
+class GraphStatus(enum.IntEnum):
+    """The outcomes that TOSA defines. The numbers are also the exit statuses of `nputwin-tosa`."""
+
+    TOSA_VALID = 0
+    TOSA_UNPREDICTABLE = 1
+    TOSA_ERROR = 2
+
+
+class Verdict(Exception):
+    """The graph is not valid. Any `Error`, in contrast, says that it could not be judged."""
+
+    @property
+    def status(self) -> GraphStatus:
+        return GraphStatus.TOSA_UNPREDICTABLE if UNPREDICTABLE in str(self) else GraphStatus.TOSA_ERROR
+
+
+@contextmanager
+def _judged(*kinds: type[Error]) -> Iterator[None]:
+    try:
+        yield
+    except Unreadable:
+        raise
+    except kinds as error:
+        raise Verdict(str(error)) from None
+
+
+class Evaluation:
+    """A graph that has passed every check that needs no inputs."""
+
+    def __init__(
+        self,
+        model: object,
+        level: str,
+        precise: bool = False,
+        engine: str = "compiled",
+        threads: int | None = None,
+        plugins: Sequence[str] = (),
+    ) -> None:
+        if level not in LEVELS:
+            raise InvalidInput(f"tosa_level must be {one_of(LEVELS)}, not {level!r}")
+        self._mode = Mode(LEVELS[level], precise)
+        chosen = make_engine("float64" if precise else engine, threads)
+        with _judged(InvalidModel):
+            self.graph = graph = read_tosa_model(model, self._mode)
+            if plugins or graph.has_custom:  # looking for installed plug-ins would slow every short command
+                load_plugins(plugins)
+            # A session skips what no output needs, but the verdict concerns every operator.
+            unread = {x for node in graph.nodes for x in node.outputs} - {x for n in graph.nodes for x in n.inputs}
+            graph.outputs |= dict.fromkeys(sorted(unread - graph.outputs.keys()), PartialType())
+            self._runner = Runner(graph, chosen)
+
+    def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+        """Every output by name, the variables' too."""
+        arrays, wanted = self.inputs(feed), tuple(self.graph.outputs)
+        with _judged(InvalidModel, InvalidInput):
+            return dict(zip(wanted, self._runner.run(wanted, arrays), strict=True))
+
+    def inputs(self, feed: Mapping[str, Any]) -> dict[str, Array]:
+        """In the graph's types. A variable that has no first value starts as zeros."""
+        graph, arrays = self.graph, {}
+        for name in feed.keys() - graph.inputs.keys():
+            raise InvalidInput(f"the graph has no input {name!r}; it has {list(graph.parameters)}")
+        for name in graph.inputs:
+            declared, held = graph.declared[name], self._mode.held_as(graph.declared[name])
+            if name in feed:
+                arrays[name] = _as_input(as_array(feed[name], f"input {name!r}", held), name, declared, held)
+            elif name in graph.parameters:
+                raise InvalidInput(f"input {name!r} ({declared}) is missing")
+            elif name not in graph.constants:
+                arrays[name] = np.zeros(declared.shape, held.numpy)
+        return arrays
+
+
+def _as_input(array: Array, name: str, declared: Declared, held: dtypes.DType) -> Array:
+    """As in Arm's model, only the number of elements must match, and narrow floats may come as raw bytes."""
+    dtype, kind = declared.dtype, array.dtype.kind
+    refusal = f"input {name!r} must be {declared}, not {array.dtype}{list(array.shape)}"
+    if array.size != declared.size:
+        raise InvalidInput(refusal)
+    array = array.reshape(declared.shape)
+    if dtype.is_integer and kind in "iu":
+        if kind == "u" and array.itemsize == dtype.itemsize:  # RESCALE may read the bits as unsigned
+            array = array.view(dtype.numpy)
+        half = 1 << (declared.bits - 1)
+        if array.size and not -half <= int(array.min()) <= int(array.max()) < half:
+            raise InvalidInput(f"{refusal} with values from {array.min()} to {array.max()}")
+        return array.astype(dtype.numpy, copy=False)
+    is_raw = array.dtype.type is np.void or (dtype.bits == 8 and array.dtype == np.uint8)
+    if dtype.is_narrow and is_raw and array.itemsize == dtype.itemsize:
+        array = array.view(dtype.numpy)
+    if array.dtype == held.numpy:
+        return array
+    if array.dtype != dtype.numpy:
+        raise InvalidInput(refusal)
+    return cast(array, dtype, held)
