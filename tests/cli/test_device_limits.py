@@ -5,6 +5,8 @@ import pytest
 from typer.testing import CliRunner
 
 from nputwin.cli import app
+from nputwin.dialects.ascend import dialect
+from nputwin.dialects.ascend.limits import LIMITS
 from tests.support import parse
 
 
@@ -26,6 +28,8 @@ def inspect(tmp_path):
 SOFTMAX = "NPUScaledMaskedSoftmax"
 SWIGLU = 'DequantSwigluQuant<quant_mode="dynamic"'
 DEFORM = "NPUDeformableConv2d<kernel_sizes=[{0}, {0}], strides=[1, 1, 1, 1], paddings=[0, 0, 0, 0]>"
+PROMPT = 'NPUPromptFlashAttention<input_layout="BSH", '
+WEIGHTS = "float16[t, {0}] x, int8[{0}, 8] w, float16[{1}, 8] s"
 
 CASES = [
     ("float[b, 2, 32, 4096] x, bool[1, 1, 32, 4096] m", SOFTMAX, []),
@@ -43,6 +47,28 @@ CASES = [
     ("float[t, 8] x, float[8] g", "NPURmsNorm<epsilon=0.00001>", ["ignores epsilon"]),
     ("float[1, t, 894] x, float[894] c, float[894] s", "NPURotaryMul", []),
     ("float[t, 896] x, float[896] c, float[896] s", "NPURotaryMul", ["rank 3 or 4", "895"]),
+    ("float[t, 8] a, float[t, 8] b, float[8] g", "NPURmsNorm", ["only as NPUAddRmsNorm"]),
+    ("float[t, 8] a, float[t, 8] b, float[8] g", "NPUAddRmsNorm<epsilon=0.1>", ["ignores epsilon"]),
+    ("float[t, 8] x", "NPUGeglu<dim=1>", []),
+    ("float[4, 8] x", "NPUGeGlu<dim=0, approximate=0, activate_left=1>", ["NPUGeglu", "dim", "approximate", "left"]),
+    ("float[t, 8] a, float[t, 8] b", "NPUDropoutWithAddSoftmax<alpha=1.0, prob=0.1, dim=-1>", ["ignores prob"]),
+    ("float16[1, t, 64] q", PROMPT + "num_heads=4, pre_tokens=9>(q, q, q)", []),
+    (
+        "float[1, t, 1024] q, float[1, t, 8] k",
+        PROMPT + "num_heads=512, num_key_value_heads=4>(q, k, k)",
+        ["float16, bfloat16 or int8", "256", "64 query heads", "pre_tokens"],
+    ),
+    (
+        "float16[1, 1, 64] q, float16[1, t, 32] k",
+        'NPUIncreFlashAttention<input_layout="BSH", num_heads=4, num_key_value_heads=2>(q, k, k)',
+        ["ignores num_key_value_heads"],
+    ),
+    ("float[1, 2, 4, 4] q", "NPUFusedAttentionScore<scale=1.0>(q, q, q, q)", ["float16"]),
+    ("float16[t, 8] x", "NPUDynamicQuant<dst_type=3>", ["ignores dst_type"]),
+    ("float[t, 8] x, float[8] s", "NPUQuantize<dtype=2, axis=1, div_mode=0>", ["ignores div_mode"]),
+    (WEIGHTS.format(64, 2), "WeightQuantBatchMatmulV2<antiquant_group_size=32, dtype=1>", []),
+    (WEIGHTS.format(48, 1), "NPUWeightQuantBatchMatmulV2<antiquant_group_size=48, dtype=1>", ["only as", "32", "less"]),
+    ("float[t, 8] x", "AscendQuant<scale=1.0, offset=0.0, quant_bit=4>", ["ignores quant_bit"]),
     ("float[4, 1024] a, float[4, 1024] b", "NPUCiou<is_cross=0>", []),
     ("float[4, 1000] a, float[4, 1000] b", "NPUCiou", ["1024", "is_cross"]),
     ("float[1, 9999, 5] a, float[1, 1601, 5] b", "NPURotatedIou", ["1600"]),
@@ -81,3 +107,7 @@ def test_the_table_gives_the_limit_and_the_value_or_says_that_there_is_none(insp
     last = inspect("float[t, 8] x, float[8] g", "NPURmsNorm<epsilon=0.00001>").splitlines()[-1]
     assert last.split()[:3] == ["y", "npu::NPURmsNorm", "broken"] and last.endswith("epsilon is 1e-05")
     assert inspect("float[t, 8] x, float[8] g", "NPURmsNorm").endswith("No node breaks a known limit of ascend.\n")
+
+
+def test_every_limit_belongs_to_an_operator():
+    assert LIMITS.keys() - dialect.operators.keys() == set()

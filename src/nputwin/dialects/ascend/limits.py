@@ -133,9 +133,7 @@ LIMITS: dict[str, list[Limit]] = {
     "NPUQuantize": [_ignored("div_mode", 1)],
     "NPUWeightQuantBatchMatmulV2": _WEIGHT_QUANT,
     "WeightQuantBatchMatmulV2": _WEIGHT_QUANT[1:],
-    "AscendQuant": [
-        Limit("CANN's ONNX plug-in ignores quant_bit", lambda n: not n.is_written("quant_bit") or n["quant_bit"] == 8),
-    ],
+    "AscendQuant": [Limit("CANN's ONNX plug-in ignores quant_bit", lambda n: n["quant_bit"] == 8)],
     "NPULstm": [_dtype("x", 0, *_HALF_OR_SINGLE)],
     "NPURoiAlign": [_dtype("x", 0, *_HALF_OR_SINGLE)],
     "NPUDeformableConv2d": [
