@@ -135,6 +135,7 @@ INDEX = torch.zeros(4, 5, dtype=torch.int32)
         (lambda: npu.npu_slice(X, [0, 0, 5], [1, 1, 2]), ["must lie in x", "0, 0, 5"]),
         (lambda: npu.npu_slice(X, [0, 0, 0], [1, 1, -1]), ["must lie in x"]),
         (lambda: npu.npu_slice(X, 0, [1]), ["offsets", "list"]),
+        (lambda: npu.npu_slice(X, [0], torch.tensor(1)), ["size", "list"]),
         (lambda: npu.npu_indexing(X, [0], [1], [0]), ["step"]),
         (lambda: npu.npu_indexing(X, [0, 0], [1, 1], [1, 1], ellipsis_mask=3), ["ellipsis_mask"]),
         (lambda: npu.npu_scatter(X, INDEX + 6, X[..., 0], 2), ["npu_scatter", "inside the axis"]),

@@ -27,6 +27,6 @@ def flags(**arguments: object) -> dict[str, Any]:
 
 
 def integer_list(name: str, numbers: object) -> tuple[int, ...]:
-    if not isinstance(numbers, Iterable):
+    if not isinstance(numbers, Iterable) or getattr(numbers, "ndim", 1) != 1:
         raise InvalidInput(f"{name} must be a list of integers, not {numbers!r}")
     return tuple(integer(f"each entry of {name}", number) for number in numbers)
