@@ -81,24 +81,20 @@ def _attend(
     q: Tensor, k: Tensor, v: Tensor, scale: float, shift: Tensor | None, mask: Tensor | None, hidden: list[Tensor]
 ) -> Tensor:
     """Attention over `[B, N, S, D]`, in the wide type. A row in which every key is hidden gives zeros."""
+    from nputwin.dialects.onnx.attention import attended, scores_of, weights_of  # onnx is slow to import
+
     (batch, heads, queries, depth), (_, key_heads, keys, _) = q.shape, k.shape
     require_shape((batch, key_heads, keys, depth), "the query's batch and head size", key=k)
     require_shape((batch, key_heads, keys, v.shape[3]), "the key's batch and length", value=v)
     require_dtype(FLOATS, pse_shift=shift)
     require_dtype((dtypes.bool_, dtypes.int8, dtypes.uint8), atten_mask=mask)
-    shape, stacked = (batch, heads, queries, keys), (batch, key_heads, heads // key_heads * queries)
-    # The heads that share a key head are more rows of one product, so keys and values are read once.
-    scores = fn.matmul(widen(q).reshape(*stacked, depth), k.transpose(0, 1, 3, 2)).reshape(*shape) * scale
+    scores, shape = scores_of(widen(q), k, scale), (batch, heads, queries, keys)
     scores = plus(scores, None if shift is None else _for_scores("pse_shift", shift, shape))
     if mask is not None:
         hidden = [*hidden, cast(_for_scores("atten_mask", mask, shape), dtypes.bool_)]
     if hidden:
         scores = fn.where(functools.reduce(operator.or_, hidden), -math.inf, scores)
-    top = fn.reduce_max(scores, -1, keepdims=True)
-    weights = fn.exp(scores - fn.where(fn.equal(top, -math.inf), 0, top))
-    total = fn.reduce_sum(weights, -1, keepdims=True)
-    weights = weights / fn.where(fn.equal(total, 0), 1, total)
-    return fn.matmul(weights.reshape(*stacked, keys), v).reshape(batch, heads, queries, v.shape[3])
+    return attended(weights_of(scores), k, v)
 
 
 def _without_padding(v: Tensor, padding: Tensor) -> Tensor:

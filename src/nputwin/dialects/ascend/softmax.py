@@ -15,7 +15,8 @@ _HIDDEN_SCORE = -10000.0
 def scaled_masked_softmax(x: Tensor, mask: Tensor, *, scale: float = 1.0, fixed_triu_mask: int = 0) -> Tensor:
     """Softmax along the last axis of `x * scale`, with -10000 in place of each score that the mask hides.
 
-    A `fixed_triu_mask` of 1 hides the scores above the diagonal instead.
+    A `fixed_triu_mask` of 1 hides the scores above the diagonal instead. The mask may have any shape that broadcasts
+    to x. An attribute of another type or name is ignored with a warning, as CANN's parser ignores it.
 
     Source: hicann/ops-nn: vfusion/scaled_masked_softmax_v2/op_kernel/scaled_masked_softmax_v2.h
     """

@@ -52,9 +52,12 @@ def dequant_swiglu_quant(
     """Dequantise x, apply SwiGLU to the halves of `activate_dim`, and quantise with static or per-row scales.
 
     By default the second half is activated. Dynamic mode multiplies by `quant_scale`, and static mode divides by it.
+    y is int8 (2), HiFloat8 (34) or FP8 (35, 36), rounded to nearest, or FP4 (40, 41) by way of bfloat16 in any
+    `round_mode`. `swiglu_mode` 1 pairs neighbours, and ignores `activate_left`.
 
     Source: hicann/ops-nn: quant/dequant_swiglu_quant/docs/aclnnDequantSwigluQuantV2.md
-    Inferred: rows of zeros and rows past the last group give zeros, and so does `scale` in static mode.
+    Inferred: rows of zeros and rows past the last group give zeros, and so does `scale` in static mode. There an
+    absent `quant_scale` is 1, and an absent `quant_offset` is 0.
     """
     require_choice(_ROUND_MODES, dst_type=dst_type)
     modes, dtype = _ROUND_MODES[dst_type], CANN_DTYPES[dst_type]
