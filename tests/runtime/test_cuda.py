@@ -1,16 +1,20 @@
 """What is particular to the GPU. `pytest --device cuda` also runs every other test of the compiled engine there."""
 
+import itertools
 import sys
 
 import llama
 import ml_dtypes
 import numpy as np
 import pytest
+import smollm2
 import torch
+from huggingface_hub import hf_hub_download
 
 import nputwin
 from nputwin.runtime.cuda import device
 from tests.support import assert_same_bits, one_node, parse, refusal
+from tests.test_real_models import minilm_feed
 
 NEGATE = "(float[n, m] x) => (y) { y = Neg(x) }"
 
@@ -123,3 +127,18 @@ def test_shapes_may_depend_on_data_that_is_on_the_device():
 def test_a_cpu_session_refuses_a_tensor_on_the_gpu():
     with refusal(nputwin.InvalidInput, "input 'x'", "device='cuda'"):
         nputwin.InferenceSession(parse(NEGATE)).run(None, {"x": torch.ones(2, 2, device="cuda")})
+
+
+@needs_gpu
+@pytest.mark.cpu_only
+def test_minilm_and_smollm2_agree_with_the_cpu():
+    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    sessions = on_gpu(path), nputwin.InferenceSession(path)
+    for shape in [(1, 128), (3, 33)]:
+        np.testing.assert_allclose(*(s.run(None, minilm_feed(*shape))[0] for s in sessions), rtol=0, atol=1e-4)
+    config, model = smollm2.build("float32")
+    streams = (
+        smollm2.greedy(s, config, [49, 7245, 3957], "float32") for s in (on_gpu(model), nputwin.InferenceSession(model))
+    )
+    tokens, expected = (list(itertools.islice(stream, 24)) for stream in streams)
+    assert tokens == expected and len(tokens) > 1

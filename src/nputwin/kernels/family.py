@@ -1,6 +1,6 @@
 """What a kernel family answers: whether it supports a group, and how that work is tiled and launched."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -92,6 +92,25 @@ class Family(Protocol):
     def tile(self, group: Group, machine: Machine) -> list[Launch]: ...
 
 
+class ChainFamily(Protocol):
+    """A family that runs several groups as one step."""
+
+    NAME: str
+
+    def supports(self, groups: Sequence[Group]) -> str | None: ...
+
+    def tile(self, groups: Sequence[Group], machine: Machine) -> list[Launch]: ...
+
+
+class Kernels(NamedTuple):
+    """What a device can compile."""
+
+    families: tuple[Family, ...]
+    anchors: Mapping[str, bool]
+    """The core operators that a family computes whole, and whether it fuses the elementwise work after them."""
+    chain: ChainFamily | None = None
+
+
 class TiledFunction(Function):
     """A function that reads tiling data, on any device."""
 
@@ -122,6 +141,9 @@ class Kernel(TiledFunction):
     def pointer(self, address: Address) -> Pointer:
         base = (self._bases + self.read(Word(address.position))).load()
         return Pointer.at(self, base + self.read(Word(address.position + 1)), address.dtype)
+
+    def address_of(self, word: Word) -> Vector:
+        return (self._tiling + word.position).address
 
     def scratch(self, dtype: DType, offset_bytes: Index = 0) -> Pointer:
         return Pointer.at(self, self._scratch + offset_bytes, dtype)

@@ -29,12 +29,17 @@ class Blocks(NamedTuple):
 
 
 def split_into_blocks(
-    tiling: Tiling, extents: Shape, cost: Dim, threads: int, multiple: int
+    tiling: Tiling, extents: Shape, cost: Dim, threads: int | None, multiple: int
 ) -> tuple[Blocks, Dim, Dim]:
-    """The blocks, their number and the cycles for each. `cost` is that of one position, in vector instructions."""
+    """The blocks, their number and the cycles for each. `cost` is that of one position, in vector instructions.
+
+    With no number of threads, each position is a task.
+    """
     rows, columns, cost = dims.product(extents[:-1]), extents[-1], dims.maximum(cost, 1)
-    share = dims.minimum(rows * columns // (threads * _TASKS_PER_THREAD), 16 * _MOST_TASK_CYCLES // cost)
-    size = dims.round_up(dims.maximum(share, 16 * _LEAST_TASK_CYCLES // cost + 1), multiple)
+    size: Dim = 1
+    if threads is not None:
+        share = dims.minimum(rows * columns // (threads * _TASKS_PER_THREAD), 16 * _MOST_TASK_CYCLES // cost)
+        size = dims.round_up(dims.maximum(share, 16 * _LEAST_TASK_CYCLES // cost + 1), multiple)
     rows_per_task, column_blocks = dims.maximum(size // dims.maximum(columns, 1), 1), dims.ceil_div(columns, size)
     blocks = Blocks(tiling.words_for(extents), *tiling.words_for([rows, rows_per_task, size, column_blocks]))
     return blocks, dims.ceil_div(rows, rows_per_task) * column_blocks, dims.minimum(size, rows * columns) * cost // 16

@@ -31,6 +31,15 @@ def supports(group: Group) -> str | None:
 
 
 def tile(group: Group, machine: Machine) -> list[Launch]:
+    return [_tile(group, machine.threads)]
+
+
+def tile_by_rows(group: Group) -> Launch:
+    """With a task for each row, in order."""
+    return _tile(group, None)
+
+
+def _tile(group: Group, threads: int | None) -> Launch:
     group, tiling = group.coalesced(), Tiling()
     outer, inner = group.extents[: -group.inner], group.extents[-group.inner :]
     across = lanes_take_rows(group)
@@ -38,9 +47,9 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     length = dims.product(inner[:-1]) * (inner[-1] if across else dims.round_up(inner[-1], LANES))
     saved = sum(formula.instructions[n].dtype.itemsize for sweep in passes_of(formula, not across) for n in sweep.saves)
     cost = length * formula.cost + (0 if across else 1000)
-    blocks, tasks, cycles = split_into_blocks(tiling, outer, cost, machine.threads, LANES if across else 1)
+    blocks, tasks, cycles = split_into_blocks(tiling, outer, cost, threads, LANES if across else 1)
     routine = Row(formula, blocks, tiling.words_for(inner), tiling.word(length), across)
-    return [Launch(routine, tiling, tasks, cycles, length * saved)]
+    return Launch(routine, tiling, tasks, cycles, length * saved)
 
 
 def lanes_take_rows(group: Group) -> bool:

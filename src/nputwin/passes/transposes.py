@@ -15,8 +15,8 @@ def sink_views(graph: Graph) -> Graph:
     rewriter = Rewriter(graph)
 
     def transposed(value: Value, order: Sequence[int], like: Node) -> Value:
-        if value.producer is not None and value.producer.op == "transpose":
-            value, order = value.producer.inputs[0], [value.producer.attributes["order"][axis] for axis in order]
+        if (earlier := value.producer) is not None and earlier.op == "transpose":
+            value, order = earlier.inputs[0], [earlier.attributes["order"][axis] for axis in order]
         return (
             value if list(order) == sorted(order) else rewriter.add("transpose", [value], like, order=tuple(order))[0]
         )

@@ -13,7 +13,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from nputwin.graph.core import Node, Value
+from nputwin.formats.dtypes import DType
+from nputwin.graph.core import Graph, Node, Value
 from nputwin.graph.dims import Dim, Shape, estimate, is_literal, product
 from nputwin.kernels.arithmetic import why_not_fusible
 from nputwin.kernels.group import Access
@@ -23,6 +24,9 @@ from nputwin.planner.layouts import Layouts
 
 _MOST_NODES = 96
 """In one nest. It bounds the time to compile a kernel, and the depth of the recursion that writes it."""
+
+_MASK_OPERATORS = ("add", "subtract", "equal", "less", "less_equal", "and", "or", "not")
+_DEEPEST_MASK = 6
 
 Time = tuple[float, int]
 """A place in the order of steps: a node's position, and then that of a part of a concatenation."""
@@ -68,7 +72,7 @@ class Uncompiled(NamedTuple):
 
 def fuse(layouts: Layouts, anchors: Mapping[str, bool]) -> list[Nest | Uncompiled]:
     """The steps that compute the graph's outputs, in order."""
-    fusion = _Fusion(anchors)
+    fusion = _Fusion(anchors, _free_nodes(layouts.graph))
     for buffer in layouts.output_buffers:
         fusion.need_in_memory(buffer, (math.inf, 0))
     for position, node in reversed(list(enumerate(layouts.graph.nodes))):
@@ -77,8 +81,8 @@ def fuse(layouts: Layouts, anchors: Mapping[str, bool]) -> list[Nest | Uncompile
 
 
 class _Fusion:
-    def __init__(self, anchors: Mapping[str, bool]) -> None:
-        self._anchors = anchors
+    def __init__(self, anchors: Mapping[str, bool], free: set[Node]) -> None:
+        self._anchors, self._free = anchors, free
         self.steps: list[Nest | Uncompiled] = []
         self._readers: dict[Value, dict[Nest, dict[IndexMap, None]]] = defaultdict(dict)
         self._needed_by: dict[Value, Time] = {}
@@ -103,7 +107,7 @@ class _Fusion:
             self._concatenate(node, position)
         elif node.op == "pad":
             self._pad(node, position)
-        elif _is_free(node) and node.output not in self._needed_by:
+        elif node in self._free and node.output not in self._needed_by:
             for nest, indices in readers.items():
                 self._include(node, nest, list(indices))
         elif not readers or not self._join_a_reader(node, readers):
@@ -204,12 +208,32 @@ class _Fusion:
         return True
 
 
-def _is_free(node: Node) -> bool:
-    """Whether computing it again for every reader costs less than storing and loading it."""
-    if node.op == "cast":
-        source, target = node.inputs[0].dtype, node.output.dtype
-        return target.itemsize > source.itemsize and not (source.is_narrow and source.bits < 16)
-    return CORE[node.op].kind == "source"
+def _free_nodes(graph: Graph) -> set[Node]:
+    """Those that cost less to compute again for every reader than to store and load.
+
+    They are numbers, widening casts, and short integer formulas that are much larger than what they read, such as
+    a causal mask made from two ranges.
+    """
+    free: set[Node] = set()
+    read: dict[Value, tuple[int, int]] = {}  # the largest operand beneath a value, and the formula's depth
+
+    for node in graph.nodes:
+        kind, value = CORE[node.op].kind, node.output
+        operands = [read.get(x) or (estimate(x.type.size), 0) for x in node.inputs]
+        if kind == "view":
+            read[value] = operands[0]
+        elif node.op in _MASK_OPERATORS and not node.inputs[0].dtype.is_float:
+            largest, depth = map(max, zip(*operands, strict=True))
+            if 16 * largest <= estimate(value.type.size) and depth < _DEEPEST_MASK:
+                read[value] = (largest, depth + 1)
+                free.add(node)
+        elif kind == "source" or (node.op == "cast" and _widens_cheaply(node.inputs[0].dtype, value.dtype)):
+            free.add(node)
+    return free
+
+
+def _widens_cheaply(source: DType, target: DType) -> bool:
+    return target.itemsize > source.itemsize and not (source.is_narrow and source.bits < 16)
 
 
 def _repeats_allowed(node: Node) -> int:

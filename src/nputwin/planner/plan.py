@@ -1,14 +1,15 @@
 """A plan: the steps of one core graph, with extents still symbolic."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from nputwin.errors import Unsupported
 from nputwin.graph.core import Graph, Node, Value
-from nputwin.kernels.family import Family, Launch, Machine
+from nputwin.kernels.family import Family, Kernels, Launch, Machine
 from nputwin.kernels.group import Access, Group
 from nputwin.ops.core import CORE
 from nputwin.planner.buffers import Arena, place_buffers
+from nputwin.planner.chains import find_chains
 from nputwin.planner.fusion import Uncompiled, fuse
 from nputwin.planner.layouts import lay_out
 from nputwin.planner.terms import group_of
@@ -17,11 +18,15 @@ from nputwin.planner.terms import group_of
 class KernelStep(NamedTuple):
     family: str
     launch: Launch
-    group: Group
+    groups: Sequence[Group]
 
     @property
     def nodes(self) -> tuple[Node, ...]:
-        return self.group.nodes
+        return tuple(node for group in self.groups for node in group.nodes)
+
+    @property
+    def results(self) -> Sequence[Value]:
+        return [place.buffer for _, place in self.groups[-1].stores if place.buffer is not None]
 
     def buffers(self) -> list[Value]:
         return [word for word in self.launch.tiling.words if isinstance(word, Value)]
@@ -36,6 +41,10 @@ class NumPyStep(NamedTuple):
     def nodes(self) -> tuple[Node, ...]:
         return (self.node,)
 
+    @property
+    def results(self) -> Sequence[Value]:
+        return self.node.outputs
+
     def buffers(self) -> list[Value]:
         return [*(access.buffer for access in self.operands if access.buffer is not None), *self.node.outputs]
 
@@ -47,16 +56,29 @@ class Plan(NamedTuple):
     arena: Arena
 
 
-def make_plan(graph: Graph, families: Sequence[Family], anchors: Mapping[str, bool], machine: Machine) -> Plan:
+def make_plan(graph: Graph, kernels: Kernels, machine: Machine) -> Plan:
     layouts = lay_out(graph)
+    work = [
+        NumPyStep(x.node, tuple(map(layouts.of, x.node.inputs)), x.reason)
+        if isinstance(x, Uncompiled)
+        else group_of(x, layouts)
+        for x in fuse(layouts, kernels.anchors)
+    ]
+    chains: list[list[Group]] = []
+    if kernels.chain is not None:
+        elsewhere = {*layouts.output_buffers, *(b for x in work if isinstance(x, NumPyStep) for b in x.buffers())}
+        chains = find_chains([x for x in work if isinstance(x, Group)], elsewhere, kernels.chain.supports)
+    chain_of = {id(group): chain for chain in chains for group in chain}
+
     steps: list[KernelStep | NumPyStep] = []
-    for step in fuse(layouts, anchors):
-        if isinstance(step, Uncompiled):
-            steps.append(NumPyStep(step.node, tuple(map(layouts.of, step.node.inputs)), step.reason))
-        else:
-            group = group_of(step, layouts)
-            family = choose_family(group, families)
-            steps += [KernelStep(family.NAME, launch, group) for launch in family.tile(group, machine)]
+    for item in work:
+        if isinstance(item, NumPyStep):
+            steps.append(item)
+        elif (chain := chain_of.get(id(item))) is None:
+            family = choose_family(item, kernels.families)
+            steps += [KernelStep(family.NAME, launch, [item]) for launch in family.tile(item, machine)]
+        elif item is chain[-1] and kernels.chain is not None:
+            steps += [KernelStep(kernels.chain.NAME, launch, chain) for launch in kernels.chain.tile(chain, machine)]
     arena = place_buffers([step.buffers() for step in steps], {*layouts.graph.inputs, *layouts.output_buffers})
     return Plan(layouts.graph, layouts.output_buffers, steps, arena)
 

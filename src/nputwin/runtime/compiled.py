@@ -13,7 +13,7 @@ from nputwin.jit.compiler import address_of
 from nputwin.jit.pool import shared_pool
 from nputwin.jit.scheduler import Job, Step
 from nputwin.jit.target import host_target
-from nputwin.kernels import ANCHORS, FAMILIES
+from nputwin.kernels import KERNELS
 from nputwin.kernels.family import Callee, Fault, Machine
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
@@ -54,9 +54,7 @@ class CompiledEngine:
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
-        return LinkedPlan(
-            make_plan(read_operands_in_place(self._optimise(graph)), FAMILIES, ANCHORS, self.machine), self
-        )
+        return LinkedPlan(make_plan(read_operands_in_place(self._optimise(graph)), KERNELS, self.machine), self)
 
 
 class LinkedPlan:
@@ -195,10 +193,7 @@ class BoundPlan:
 def summarise(plan: Plan, bindings: Bindings) -> list[StepSummary]:
     summaries = []
     for step in plan.steps:
-        results = (
-            [place.buffer for _, place in step.group.stores] if isinstance(step, KernelStep) else step.node.outputs
-        )
-        types = ", ".join(f"{x.dtype}{list(bindings.shape(x.shape))}" for x in results if x is not None)
+        types = ", ".join(f"{x.dtype}{list(bindings.shape(x.shape))}" for x in step.results)
         kernel, reason = (step.family, "") if isinstance(step, KernelStep) else (step.node.op, step.reason)
         summaries.append(StepSummary(kernel, types, source_names(step.nodes), reason))
     return summaries

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from nputwin.kernels import gather, map, row
 from nputwin.kernels.cuda import elements, rows
-from nputwin.kernels.family import Family, Launch, Machine
+from nputwin.kernels.family import Kernels, Launch, Machine
 from nputwin.kernels.group import Group
 
 
@@ -24,8 +24,5 @@ class _OnGpu:
         return [self._tile(group)]
 
 
-FAMILIES: tuple[Family, ...] = (
-    _OnGpu(map.NAME, map.supports, elements.tile),
-    _OnGpu(gather.NAME, gather.supports, elements.tile),
-    _OnGpu(row.NAME, row.supports, rows.tile),
-)
+_TILES = ((map, elements.tile), (gather, elements.tile), (row, rows.tile))
+KERNELS = Kernels(tuple(_OnGpu(family.NAME, family.supports, tile) for family, tile in _TILES), anchors={})

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.graph import dims
-from nputwin.graph.dims import Shape, is_literal
+from nputwin.graph.dims import Dim, Shape, is_literal
 from nputwin.jit.function import Function
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
@@ -62,7 +62,27 @@ def _arrange(group: Group) -> _Product:
     return _Product(group, batch_axes, pick_axes(a, axes), b, tuple(terms or [1]), term_strides)
 
 
+class Cut(NamedTuple):
+    """How a product is cut into tasks, which count through batches, then blocks of rows, then blocks of columns."""
+
+    batches: Dim
+    rows: Dim
+    height: Dim
+    row_blocks: Dim
+    column_blocks: Dim
+
+
+def rows_of(group: Group) -> Dim:
+    """How many rows share one right operand."""
+    arranged = _arrange(group)
+    return dims.product(arranged.group.extents[arranged.batch_axes : -1])
+
+
 def tile(group: Group, machine: Machine) -> list[Launch]:
+    return [tile_product(group, machine)[0]]
+
+
+def tile_product(group: Group, machine: Machine) -> tuple[Launch, Cut]:
     assert group.anchor is not None
     dtype, b_step = group.anchor.node.output.dtype, group.anchor.operands[1].strides[-2]
     group, batch_axes, a, b, terms, term_strides = _arrange(group)
@@ -91,7 +111,8 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     routine = Gemm(formula, dtype, multiply, left, right, *words)
     scratch = (height * (width + LANES) + DEPTH_BLOCK * block.width) * dtype.itemsize + 8 * (height + runs)
     cycles = height * width * (runs * terms[-1] + formula.cost) // 16
-    return [Launch(routine, tiling, dims.product((*batch, *counts)), cycles, scratch)]
+    launch = Launch(routine, tiling, dims.product((*batch, *counts)), cycles, scratch)
+    return launch, Cut(dims.product(batch), rows, height, *counts)
 
 
 class _Matrix(NamedTuple):

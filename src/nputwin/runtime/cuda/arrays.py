@@ -142,7 +142,7 @@ class _Borrowed(DeviceArray):
             self._is_dense, step = self._is_dense and (stride == step or extent == 1), step * extent
 
     @cached_property
-    def _memory(self) -> Any:  # type: ignore[override]
+    def _memory(self) -> Any:
         tensor = _tensor_in(self._capsule)
         tensor.code = _UNSIGNED if tensor.code in _NARROW_TYPES else tensor.code
         return import_cupy().from_dlpack(_Capsule(self._capsule, (tensor.device_type, tensor.device_number)))

@@ -8,7 +8,7 @@ import numpy as np
 from nputwin.errors import InvalidInput
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Bindings, Dim
-from nputwin.kernels.cuda import FAMILIES
+from nputwin.kernels.cuda import KERNELS
 from nputwin.kernels.cuda.threads import GridRoutine
 from nputwin.kernels.family import Fault, Machine
 from nputwin.kernels.group import Access
@@ -37,7 +37,7 @@ class CudaEngine:
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
-        plan = make_plan(as_library_products(self._optimise(graph)), FAMILIES, {}, Machine(self.target, 1))
+        plan = make_plan(as_library_products(self._optimise(graph)), KERNELS, Machine(self.target, 1))
         with self.device:
             return _Linked(plan, self)
 

@@ -1,0 +1,128 @@
+"""`attention`: a product, reductions over its rows and a second product, for one block of queries at a time.
+
+The three kernels are `gemm`'s and `row`'s own, so the results have the same bits. Only the order of their tasks
+changes, which lets the scores live in a thread's scratch: memory grows with the length, not with its square.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from nputwin.formats import dtypes
+from nputwin.graph import dims
+from nputwin.graph.core import Value
+from nputwin.graph.dims import Dim, Shape, is_literal
+from nputwin.jit.function import Function
+from nputwin.jit.memory import Pointer
+from nputwin.jit.target import Target
+from nputwin.jit.vector import at_most
+from nputwin.kernels import gemm, row
+from nputwin.kernels.family import Address, Callee, Kernel, Launch, Machine, Tiling, Word
+from nputwin.kernels.gemm import blocks
+from nputwin.kernels.group import Access, Group
+
+NAME = "attention"
+
+
+def supports(groups: Sequence[Group]) -> str | None:
+    """The first two groups' results must be read by these three alone, which the caller has seen to."""
+    first, middle, last = groups
+    if gemm.supports(first) or row.supports(middle) or gemm.supports(last) or row.lanes_take_rows(middle.coalesced()):
+        return "it takes a product, reductions along its rows, and a product"
+    assert last.anchor is not None
+    held, right_operands = _held(groups), [group.anchor.operands[1].buffer for group in (first, last) if group.anchor]
+    if any(b is None or b.data is not None or b in held for b in right_operands):
+        return "it takes products of keys and values, not of weights or of the scores themselves"
+    row_shapes = [first.extents[:-1], middle.extents[: -middle.inner], last.extents[:-1]]
+    if blocks.rows_of(first) != blocks.rows_of(last) or len(set(map(dims.product, row_shapes))) != 1:
+        return "the three must have the same rows"
+    accesses = [list(first.accesses()), list(middle.accesses()), [*last.accesses(), last.anchor.operands[0]]]
+    for shape, group_accesses in zip(row_shapes, accesses, strict=True):
+        if not all(_stays_in_its_row(access, shape) for access in group_accesses if access.buffer in held):
+            return "each row of the scores must be read for that row alone"
+    return None
+
+
+def _held(groups: Sequence[Group]) -> dict[Value, Dim]:
+    """The buffers that pass between the groups, and the bytes in a row of each."""
+    first, middle, _ = groups
+    rows = dims.product(first.extents[:-1])
+    stored = (place.buffer for group in (first, middle) for _, place in group.stores if place.buffer is not None)
+    return {buffer: _row_length(buffer, rows) * buffer.dtype.itemsize for buffer in stored}
+
+
+def _row_length(buffer: Value, rows: Dim) -> Dim:
+    length = dims.exact_quotient(buffer.type.size, rows)
+    return 0 if length is None else length
+
+
+def _stays_in_its_row(access: Access, row_shape: Shape) -> bool:
+    """Whether the buffer is its rows one after another, and position r of the rows starts at row r."""
+    assert access.buffer is not None
+    step = _row_length(access.buffer, dims.product(row_shape))
+    if is_literal(step, 0) or not all(stride in (0, 1) for stride in access.strides[len(row_shape) :]):
+        return False
+    for extent, stride in zip(reversed(row_shape), reversed(access.strides[: len(row_shape)]), strict=True):
+        if not is_literal(extent, 1) and stride != step:
+            return False
+        step = step * extent
+    return is_literal(access.offset, 0)
+
+
+class _Part(NamedTuple):
+    """A kernel, and where its tiling data starts within the chain's."""
+
+    address: Word
+    tiling: Word
+
+
+def tile(groups: Sequence[Group], machine: Machine) -> list[Launch]:
+    (first, cut), (last, last_cut) = (blocks.tile_product(groups[n], replace(machine, threads=1)) for n in (0, 2))
+    launches, held, tiling = [first, row.tile_by_rows(groups[1]), last], _held(groups), Tiling()
+    # The parts find their buffers in a short table of the chain's, where those that are held point into scratch.
+    buffers = list(
+        dict.fromkeys(word for launch in launches for word in launch.tiling.words if isinstance(word, Value))
+    )
+    parts = []
+    for launch in launches:
+        parts.append(_Part(tiling.word(Callee(launch.routine)), Word(len(tiling.words))))
+        tiling.words += [buffers.index(word) if isinstance(word, Value) else word for word in launch.tiling.words]
+    scratch: Dim = dims.round_up(sum((launch.scratch_bytes for launch in launches), start=8), 64)
+    places: list[Address | tuple[Word, ...]] = []
+    for buffer in buffers:
+        places.append(tiling.words_for([scratch, held[buffer]]) if buffer in held else tiling.address(buffer, 0))
+        scratch = scratch + dims.round_up(cut.height * held.get(buffer, 0), 64)
+    sizes = tiling.words_for([cut.rows, cut.height, cut.row_blocks, cut.column_blocks, last_cut.column_blocks])
+    cycles = first.task_cost * cut.column_blocks + launches[1].task_cost * cut.height + last.task_cost
+    return [
+        Launch(Attention(tuple(parts), tuple(places), sizes), tiling, cut.batches * cut.row_blocks, cycles, scratch)
+    ]
+
+
+@dataclass(frozen=True)
+class Attention:
+    parts: tuple[_Part, ...]
+    places: tuple[Address | tuple[Word, ...], ...]
+    """For each buffer, its address; or its offset in scratch and the bytes in a row."""
+    sizes: tuple[Word, ...]
+
+    def emit(self, target: Target) -> Function:
+        k = Kernel(target)
+        rows, height, row_blocks, score_blocks, result_blocks = map(k.read, self.sizes)
+        top = k.task % row_blocks * height
+        first_row, scratch = k.task // row_blocks * rows + top, k.scratch(dtypes.uint8).address
+        bases = Pointer.on_stack(k, dtypes.int64, len(self.places))
+        for number, place in enumerate(self.places):
+            if isinstance(place, Address):
+                (bases + number).store(k.pointer(place).address)
+            else:
+                (bases + number).store(scratch + k.read(place[0]) - first_row * k.read(place[1]))
+        firsts = (k.task * score_blocks, first_row, k.task * result_blocks)
+        counts = (score_blocks, at_most(rows - top, height), result_blocks)
+        for part, first, count in zip(self.parts, firsts, counts, strict=True):
+            with k.loop(first, first + count) as task:
+                fault = k.call(k.read(part.address), k.address_of(part.tiling), bases.address, task, scratch)
+                with k.when(fault.differs(0), likely=False):
+                    k.finish(fault)
+        k.finish()
+        return k

@@ -1,0 +1,67 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+
+import nputwin
+from nputwin.ops import functions as fn
+from nputwin.ops import neural
+from tests.support import Lowering, assert_same_bits, refusal
+
+pytestmark = pytest.mark.cpu_only
+
+
+def weights_of(q, k):
+    hidden = fn.arange(k.shape[-2]) > fn.arange(q.shape[-2])[:, None]
+    return neural.softmax(fn.where(hidden, -np.inf, fn.matmul(q, fn.move_axis(k, -1, -2)) * 0.25), -1)
+
+
+def attend(q, k, v):
+    return fn.matmul(weights_of(q, k), v).transpose(0, 2, 1, 3)
+
+
+def operands(queries, keys, heads=3):
+    random = np.random.default_rng(queries)
+    return [random.standard_normal((2, heads, n, d), np.float32) for n, d in ((queries, 16), (keys, 16), (keys, 21))]
+
+
+def test_blocks_of_queries_give_pytorchs_values_and_the_bits_of_separate_steps():
+    blocked = Lowering(attend)
+    separate = Lowering(lambda q, k, v: [attend(q, k, v), weights_of(q, k)], outputs=2)
+    for lengths in [(7, 9), (1, 1), (0, 5), (144, 17), (145, 257), (301, 600)]:
+        q, k, v = operands(*lengths)
+        expected = torch.nn.functional.scaled_dot_product_attention(*map(torch.from_numpy, (q, k, v)), is_causal=True)
+        np.testing.assert_allclose(blocked(q, k, v), expected.transpose(1, 2), atol=1e-5)
+        assert_same_bits(blocked(q, k, v), separate(q, k, v)[0])
+    assert blocked.kernels(q, k, v) == ["attention"] and "attention" not in separate.kernels(q, k, v)
+
+
+def test_memory_grows_with_the_length_and_not_with_its_square():
+    def peak_bytes(length):
+        run, arrays = Lowering(attend, threads=1), operands(length, length, heads=1)
+        run(*operands(8, 8, heads=1))
+        tracemalloc.start()
+        run(*arrays)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+    assert peak_bytes(4096) < 4.5 * peak_bytes(1024)
+
+
+def test_scores_that_are_read_across_rows_are_not_held_in_blocks():
+    crossed = Lowering(lambda q, k, v: fn.matmul(fn.flip(weights_of(q, k), -2), v))
+    q, k, v = operands(150, 150)
+    assert_same_bits(crossed(q, k, v), Lowering(attend)(q, k, v).transpose(0, 2, 1, 3)[:, :, ::-1])
+    assert "attention" not in crossed.kernels(q, k, v)
+
+
+def test_a_fault_inside_the_chain_names_its_index():
+    def biased(q, k, v, table, places):
+        return fn.matmul(neural.softmax(fn.matmul(q, fn.move_axis(k, -1, -2)) + fn.gather(table, places), -1), v)
+
+    run, arrays = Lowering(biased), [*operands(5, 6), np.ones(4, np.float32), np.full((2, 3, 5, 6), 4)]
+    assert run.kernels(*arrays) == ["attention"]
+    with refusal(nputwin.InvalidInput, "index 4", "extent 4"):
+        run(*arrays)
