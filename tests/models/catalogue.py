@@ -77,10 +77,25 @@ def _whisper_decoder():
     return _exported("whisper_decoder", lambda exports: exports.whisper_decoder(), feed, symbolic=symbolic)
 
 
-def _minilm_quantized():
+def minilm_file(name="model"):
+    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"))
+
+
+def _minilm_feed():
     ids = np.random.default_rng(0).integers(1000, 30522, (1, 128))
-    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
-    return Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")), feed
+    mask = (np.arange(128) < 120).astype(np.int64)[None]
+    return {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
+
+
+def _minilm_fused():
+    """As ONNX Runtime's optimiser for transformers leaves it, in com.microsoft operators."""
+
+    def write(path):
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        onnx.save(optimize_model(str(minilm_file()), "bert", 12, 384, opt_level=0).model, path)
+
+    return _kept("minilm_fused", write), _minilm_feed()
 
 
 def _quantized_resnet(name, form, activations):
@@ -115,7 +130,8 @@ _MODELS = {
     "gpt2": _gpt2,
     "whisper_encoder": _whisper_encoder,
     "whisper_decoder": _whisper_decoder,
-    "minilm_quantized": _minilm_quantized,
+    "minilm_fused": _minilm_fused,
+    "minilm_quantized": lambda: (minilm_file("model_quantized"), _minilm_feed()),
     "resnet18_qdq": partial(_quantized_resnet, "resnet18_qdq", "QDQ", "QInt8"),
     "resnet18_qoperator": partial(_quantized_resnet, "resnet18_qoperator", "QOperator", "QUInt8"),
     **{path.stem: partial(_light, path) for path in sorted(LIGHT.glob("*.onnx"))},

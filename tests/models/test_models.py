@@ -6,7 +6,6 @@ import os
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import hf_hub_download
 from onnx import helper, numpy_helper
 
 import nputwin
@@ -16,7 +15,7 @@ QUICK = ("resnet18", "resnet18_qdq", "minilm_quantized", "light_squeezenet")
 ORIGINALS = {
     "resnet18_qdq": lambda: catalogue.load("resnet18")[0],
     "resnet18_qoperator": lambda: catalogue.load("resnet18")[0],
-    "minilm_quantized": lambda: hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_quantized": catalogue.minilm_file,
 }
 """The float model that each quantised one was made from."""
 

@@ -54,6 +54,13 @@ def test_an_average_never_counts_what_ceil_mode_adds(count_include_pad, engine):
     np.testing.assert_allclose(y, expected.numpy(), atol=1e-6, strict=True)
 
 
+def test_a_transposed_convolution_padded_same_multiplies_the_length_even_if_its_kernel_is_narrow(engine):
+    (y,) = run(
+        "ConvTranspose", [np.float32([[[1, 2]]]), np.float32([[[3]]])], engine, strides=[2], auto_pad="SAME_UPPER"
+    )
+    assert y.tolist() == [[[3, 0, 6, 0]]]
+
+
 def test_lrn_of_an_even_size_reaches_further_forwards(engine):
     (y,) = run("LRN", [IMAGE], engine, size=4, alpha=0.3, beta=0.6)
     backwards = torch.nn.functional.local_response_norm(torch.from_numpy(IMAGE).flip(1), 4, 0.3, 0.6)
