@@ -1,7 +1,6 @@
 """ONNX's own backend test runner, over its node tests and simple models."""
 
 import re
-import unittest
 import warnings
 
 import numpy as np
@@ -11,6 +10,8 @@ from onnx import helper
 
 import nputwin
 from nputwin import onnx_backend
+from nputwin.dialects.registry import find
+from nputwin.graph.source import SourceNode
 from tests.support import parse, refusal
 
 OUT_OF_SCOPE = {
@@ -18,12 +19,15 @@ OUT_OF_SCOPE = {
     r"adagrad|adam|momentum|gradient_of|training_dropout(_default)?(_mask)?$": "training",
 }
 EXCLUDED = {
-    r"logsoftmax_small_log_probability.*_expanded": "the expanded graph loses the digits that the expected values keep",
+    r"logsoftmax_small_log_probability.*_expanded(_ver18)?$": (
+        "the expanded graph rounds its sum to 1, and the expected values keep the digits that this loses"
+    ),
+    r"bernoulli": "the expected values are one draw of another generator",
     r"loop16_seq_none": "the runner cannot compare a sequence that holds a scalar; test_containers.py runs the case",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
         "the expected values count ceil_mode's overhang as padding, unlike the standard, ONNX Runtime and PyTorch"
     ),
-    r"attention_4d_causal_fp16(_expanded)?$": "the expected values sum float16 in float16, and we sum it in float32",
+    r"attention_4d_causal_fp16_expanded": "the expected values sum float16 in float16, and we sum it in float32",
 }
 
 with warnings.catch_warnings():
@@ -43,12 +47,23 @@ def matching(patterns):
 
 @pytest.mark.parametrize("name", sorted(CASES.keys() - matching(OUT_OF_SCOPE | EXCLUDED)))
 def test_outputs_match_the_standards(name, engine):
-    try:
-        CASES[name](None, engine=engine)
-    except nputwin.Unsupported as error:
-        if "is not registered" in str(error):
-            raise unittest.SkipTest(str(error)) from None
-        raise
+    CASES[name](None, engine=engine)
+
+
+@pytest.mark.parametrize("name", [name for name in matching(EXCLUDED) if "bernoulli" not in name])
+def test_no_case_is_excluded_that_would_pass(name):
+    with pytest.raises((AssertionError, TypeError)):
+        CASES[name](None, engine="reference")
+
+
+def test_every_operator_is_defined_at_every_opset_from_7():
+    missing = [
+        (schema.name, schema.since_version)
+        for schema in onnx.defs.get_all_schemas_with_history()
+        if not schema.domain and not schema.deprecated
+        if not find(SourceNode("", schema.name, (), (), version=max(schema.since_version, 7)))
+    ]
+    assert not missing
 
 
 @pytest.mark.parametrize("name", matching(OUT_OF_SCOPE))

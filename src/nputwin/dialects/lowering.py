@@ -1,6 +1,8 @@
 """Writing source nodes as core operators, with errors in the user's names."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 from nputwin.dialects.operator import Subgraph
@@ -39,13 +41,18 @@ def lower_or_choose(call: Call, values: Mapping[str, Value]) -> dict[str, Value]
     while operands and operands[-1] is None:
         operands.pop()
     trace.current().source = node
-    try:
-        returned = operator.function(*operands, **attributes)
-    except (ArithmeticError, LookupError, ValueError) as error:  # nonsense that no rule of the operator foresaw
-        raise RuleBroken(f"the operands and attributes do not fit together ({error})", **attributes) from error
+    bodies = {x: replace(attributes[x], evaluate=partial(_lower_graph, attributes[x], values)) for x in node.subgraphs}
+    returned = _apply(call._replace(attributes=attributes | bodies), operands)
     if isinstance(returned, Subgraph):
         return returned
     return by_output(call, [x.value for x in ([returned] if isinstance(returned, Tensor) else returned)])
+
+
+def _apply(call: Call, operands: Sequence[Any]) -> Any:
+    try:
+        return call.operator.function(*operands, **call.attributes)
+    except (ArithmeticError, LookupError, ValueError) as error:  # nonsense that no rule of the operator foresaw
+        raise RuleBroken(f"the operands and attributes do not fit together ({error})", **call.attributes) from error
 
 
 def by_output(call: Call, results: Sequence[T]) -> dict[str, T]:
@@ -63,10 +70,16 @@ def passed_to(body: Subgraph, call: Call) -> list[str]:
 
 def inline(call: Call, body: Subgraph, values: Mapping[str, Value]) -> dict[str, Value]:
     """Lower a graph in the node's place. Raise `Undecided` if a part of it needs a run's arrays."""
+    results = _lower_graph(body, values, [Tensor(values[name]) for name in passed_to(body, call)])
+    return by_output(call, [x.value for x in results])
+
+
+def _lower_graph(body: Subgraph, values: Mapping[str, Value], arguments: Sequence[Tensor]) -> list[Tensor]:
     if not all(name in values for name in body.graph.captures):
         raise Undecided
     inner = {name: values[name] for name in body.graph.captures} | body.constants
-    inner.update(zip(body.graph.inputs, (values[name] for name in passed_to(body, call)), strict=True))
+    inner.update(zip(body.graph.inputs, (x.value for x in arguments), strict=True))
+    caller = trace.current().source
     for step in body.calls:
         if not can_lower(step, inner):
             raise Undecided
@@ -76,12 +89,13 @@ def inline(call: Call, body: Subgraph, values: Mapping[str, Value]) -> dict[str,
             raise RuleBroken(str(as_error(broken, Error, step, inner))) from broken.__cause__
         except Error as error:
             raise error._at(str(step.node)) from None
-    return by_output(call, [inner[name] for name in body.graph.outputs])
+    trace.current().source = caller
+    return [Tensor(inner[name]) for name in body.graph.outputs]
 
 
 def run_eagerly(call: Call, operands: Sequence[Any]) -> list[Any]:
     """Several results come as a tuple, since a list is a sequence."""
-    returned = call.operator.function(*operands, **call.attributes)
+    returned = _apply(call, operands)
     return list(returned) if isinstance(returned, tuple) else [returned]
 
 

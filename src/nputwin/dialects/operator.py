@@ -43,7 +43,7 @@ TypeRule = Callable[..., Sequence[PartialType]]
 
 @dataclass(eq=False)
 class Subgraph:
-    """A graph attribute with its nodes bound. An eager operator calls it on arrays, and a type rule on types."""
+    """A graph attribute with its nodes bound. It is called on whatever its caller has: tensors, arrays or types."""
 
     graph: SourceGraph
     calls: list["Call"]
@@ -54,7 +54,7 @@ class Subgraph:
     """With `inputs`, what the type rule's last call found."""
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        assert self.evaluate is not None, "a lowering returns a subgraph, and does not call it"
+        assert self.evaluate is not None
         return self.evaluate(arguments)
 
 

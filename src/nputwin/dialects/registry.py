@@ -14,6 +14,7 @@ from nputwin.graph.types import TensorType
 
 _MODULES = {
     "": ("onnx", "ascend"),
+    "ai.onnx.preview": ("preview",),
     "com.microsoft": ("microsoft",),
     "npu": ("ascend",),
     "tosa": ("tosa",),

@@ -9,7 +9,7 @@ import numpy as np
 from nputwin.dialects.lowering import as_error, can_lower, inline, lower_or_choose
 from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import Call
-from nputwin.errors import Error, InvalidInput
+from nputwin.errors import Error, InvalidInput, Unsupported
 from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Assumptions, Bindings, Dim, Expression, Guard, Undecided, symbol
@@ -89,6 +89,10 @@ def lower_segment(
                     body, inputs.reads_anything = results, False
                     results = inline(call, body, values)
             except Undecided:
+                if count == 0 and body is None:
+                    raise Unsupported(
+                        f"{call.node}: its graphs cannot hold loops, sequences or shapes from data"
+                    ) from None
                 break
             except RuleBroken as broken:
                 raise as_error(broken, InvalidInput, call, values) from broken.__cause__

@@ -1,6 +1,7 @@
 """Branches, loops and functions, against ONNX Runtime."""
 
 import _thread
+import io
 import threading
 
 import numpy as np
@@ -8,6 +9,7 @@ import onnx.parser
 import pytest
 
 import nputwin
+from nputwin.dialects.onnx import dialect, functions
 from nputwin.runtime.compiled import CompiledEngine
 from tests.dialects.onnx.peer import assert_as_onnxruntime
 from tests.support import parse, refusal
@@ -246,3 +248,58 @@ def test_an_error_in_a_function_names_the_call_and_the_node():
         nputwin.InferenceSession(model)
     with refusal(nputwin.InvalidModel, "node 'y' (test::F)", "calls itself"):
         nputwin.InferenceSession(with_functions("(float x) => (y) { y = test.F(x) }", "F (a) => (b) { b = test.F(a) }"))
+    with refusal(nputwin.LimitExceeded, "nested at most 100"):
+        chain = (f"F{depth} (a) => (b) {{ b = test.F{depth + 1}(a) }}" for depth in range(101))
+        nputwin.InferenceSession(with_functions("(float x) => (y) { y = test.F0(x) }", *chain))
+
+
+def test_an_operator_that_runs_as_its_standard_function_is_compiled_and_named_in_errors():
+    assert dialect.operators["NegativeLogLikelihoodLoss"][-1].function.__module__ == functions.__name__
+    text = '(float[n, 3] x, int64[n] t) => (y) { [loss] y = NegativeLogLikelihoodLoss<reduction = "sum">(x, t) }'
+    session, feed = nputwin.InferenceSession(parse(text)), {"x": X, "t": np.int64([0, 2])}
+    assert_as_onnxruntime(parse(text), [feed], "compiled")
+    assert session.explain(feed).splitlines()[0].endswith("all compiled")
+    with refusal(nputwin.InvalidInput, "node 'loss/", "index 3"):
+        session.run(None, {"x": X, "t": [0, 3]})
+    with refusal(nputwin.InvalidModel, "node 'loss' (NegativeLogLikelihoodLoss)", "'t'", "int64[n, 2]"):
+        nputwin.InferenceSession(parse(text.replace("int64[n]", "int64[n, 2]")))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_scripted_torch_module_keeps_its_loops_branches_and_lists(engine):
+    import torch
+
+    class Decoder(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell = torch.nn.Linear(3, 3)
+
+        def forward(self, x):
+            state, kept = torch.zeros_like(x[0]), []
+            for step in range(x.size(0)):
+                state = torch.tanh(self.cell(state + x[step]))
+                while bool(state.abs().max() > 0.4):
+                    state = state / 2
+                if bool(state.sum() > 0):
+                    state = -state
+                kept.append(state)
+            return torch.stack(kept)
+
+    torch.manual_seed(0)
+    module, file = Decoder(), io.BytesIO()
+    options = {"input_names": ["x"], "dynamic_axes": {"x": [0, 1]}, "dynamo": False}
+    torch.onnx.export(torch.jit.script(module), (torch.ones(2, 2, 3),), file, **options)
+    session = nputwin.InferenceSession(file.getvalue(), engine=engine)
+    for x in (torch.randn(6, 2, 3), torch.randn(1, 5, 3)):
+        np.testing.assert_allclose(session.run(None, {"x": x})[0], module(x).detach(), atol=1e-6)
+
+
+def test_a_graph_that_must_be_inlined_but_needs_a_run_is_refused():
+    model = parse("""(float[1, 1, 2, 2] x) => (y) {
+        y = ai.onnx.preview.FlexAttention(x, x, x) <score_mod = g (s) => (t) {
+            list = SequenceConstruct(s)
+            t = ConcatFromSequence<axis = 0>(list)
+        }>
+    }""")
+    with refusal(nputwin.Unsupported, "node 'y' (ai.onnx.preview::FlexAttention)", "sequences"):
+        nputwin.InferenceSession(model).run(None, {"x": np.ones((1, 1, 2, 2), np.float32)})

@@ -49,7 +49,7 @@ def _define(schema: Any) -> None:
             default=Parameter.empty if x.required else None,
             annotation=_ANNOTATIONS.get(x.type.name),
         )
-        for name, x in schema.attributes.items()
+        for name, x in sorted(schema.attributes.items())
     ]
     node = Parameter("node", Parameter.KEYWORD_ONLY, annotation=SourceNode)
     # ONNX lets a required input follow an optional one, which Python's own check of a signature does not.

@@ -20,6 +20,8 @@ from nputwin.graph.dims import Dim, symbol
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
 
+_MOST_NESTED_CALLS = 100
+
 
 def read_onnx(model: object) -> SourceGraph:
     """`model` is a path, a file's bytes or a `ModelProto`. Only a path can have external data."""
@@ -128,6 +130,8 @@ class _Scope:
     def _inline(self, function: onnx.FunctionProto, node: SourceNode, graph: SourceGraph) -> None:
         if any(function is caller for caller in self.callers):
             raise InvalidModel("the function calls itself")
+        if len(self.callers) == _MOST_NESTED_CALLS:
+            raise LimitExceeded(f"functions may be nested at most {_MOST_NESTED_CALLS} deep")
         if len(node.inputs) > len(function.input) or len(node.outputs) > len(function.output):
             raise InvalidModel(f"may have at most {len(function.input)} inputs and {len(function.output)} outputs")
         names = dict(zip_longest(function.input, node.inputs, fillvalue=""))
