@@ -7,6 +7,7 @@ import typer
 
 from nputwin.cli.bench import bench
 from nputwin.cli.inspect import inspect
+from nputwin.cli.lower import lower
 from nputwin.cli.ops import ops
 from nputwin.cli.output import printable
 from nputwin.cli.run import run
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (run, inspect, bench, ops):
+for _command in (run, inspect, lower, bench, ops):
     app.command()(_command)
 
 
