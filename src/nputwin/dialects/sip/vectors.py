@@ -1,0 +1,99 @@
+"""Level 1: reductions of vectors, and elementwise updates. Each makes one pass over memory."""
+
+from nputwin.dialects.sip.common import BLOCK, Numbers, by_blocks, dialect, require_vectors, total
+from nputwin.formats import dtypes
+from nputwin.graph.dims import may_differ
+from nputwin.ops import functions as fn
+from nputwin.ops.checks import may_match, require, require_dtype
+from nputwin.ops.tensor import Tensor, cast, emit
+
+
+@dialect.operator("Sdot")
+def sdot(x: Tensor, y: Tensor) -> Tensor:
+    """The inner product of two float32 vectors."""
+    require_dtype([dtypes.float32], x=x, y=y)
+    require_vectors(x, y)
+    return emit("dot", x, y)
+
+
+@dialect.operator("Cdot")
+def cdot(x: Tensor, y: Tensor, *, conjugate: bool = False) -> Tensor:
+    """The inner product of two packed complex64 vectors, with x conjugated if asked."""
+    require_dtype([dtypes.uint64], x=x, y=y)
+    require_vectors(x, y)
+
+    def block(x: Tensor, y: Tensor) -> Tensor:
+        return (Numbers.of(x).conjugate(conjugate) * Numbers.of(y)).sum().stored_as(x.dtype)
+
+    return total(by_blocks(block, [x, y])).stored_as(x.dtype)
+
+
+@dialect.operator("Asum")
+def asum(x: Tensor) -> Tensor:
+    """The sum of the magnitudes of float32 elements."""
+    require_dtype([dtypes.float32], x=x)
+    return total(by_blocks(lambda x: fn.reduce_sum(abs(x), -1), [x.reshape(x.size)])).stored_as(x.dtype)
+
+
+@dialect.operator("Nrm2")
+def nrm2(x: Tensor) -> Tensor:
+    """The Euclidean norm of float32 elements. No square overflows or vanishes, since they are float64."""
+    require_dtype([dtypes.float32], x=x)
+
+    def block(x: Tensor) -> Tensor:
+        wide = cast(x, dtypes.float64)
+        return fn.reduce_sum(wide * wide, -1)
+
+    return cast(fn.sqrt(fn.reduce_sum(by_blocks(block, [x.reshape(x.size)]))), x.dtype)
+
+
+@dialect.operator("Iamax")
+def iamax(x: Tensor) -> Tensor:
+    """Where `abs(real) + abs(imaginary)` is first greatest, counted from 1. Only the best block is read again."""
+    require(x.rank == 1 and may_differ(x.size, 0), "x must be a vector with at least one element", x=x)
+
+    def magnitude(x: Tensor) -> Tensor:
+        first, *others = Numbers.of(x).map(abs).parts
+        return sum(others, first)
+
+    start = fn.arg_extreme("maximum", by_blocks(lambda x: fn.reduce_max(magnitude(x), -1), [x]), 0) * BLOCK
+    best = fn.gather(x, fn.minimum(start + fn.arange(BLOCK), x.size - 1), wrap=False)
+    return cast(start + fn.arg_extreme("maximum", magnitude(best), 0) + 1, dtypes.int32)
+
+
+@dialect.operator("Mul")
+def mul(x: Tensor, y: Tensor) -> Tensor:
+    """`x * y` with broadcasting, in x's type. Each is float32 or packed complex."""
+    return (Numbers.of(x) * Numbers.of(y)).stored_as(x.dtype)
+
+
+@dialect.operator("Axpy")
+def axpy(alpha: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """`alpha * x + y`. Each is float32 or packed complex."""
+    return (Numbers.of(x) * Numbers.of(alpha) + Numbers.of(y)).stored_as(y.dtype)
+
+
+@dialect.operator("Copy")
+def copy(x: Tensor) -> Tensor:
+    return emit("copy", x)
+
+
+def _in_one_pass(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """Make the second result read the first, so that one kernel stores both and each may replace an input."""
+    bits = dtypes.unsigned_like(first.dtype)
+    return first, fn.bitcast(fn.bitcast(second, bits) | (fn.bitcast(first, bits) & 0), second.dtype)
+
+
+@dialect.operator("Swap", outputs=("x", "y"))
+def swap(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
+    require_dtype([dtypes.float32, dtypes.uint64], x=x, y=y)
+    require_vectors(x, y)
+    return _in_one_pass(emit("copy", y), x)
+
+
+@dialect.operator("Rot", outputs=("x", "y"))
+def rot(x: Tensor, y: Tensor, c: Tensor, s: Tensor) -> tuple[Tensor, Tensor]:
+    """A plane rotation of float32 elements."""
+    require_dtype([dtypes.float32], x=x, y=y, c=c, s=s)
+    require(may_match(x.shape, y.shape), "x and y must have one shape", x=x, y=y)
+    return _in_one_pass(c * x + s * y, c * y - s * x)
