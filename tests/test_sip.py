@@ -1,6 +1,7 @@
 """Each routine against SciPy's BLAS, NumPy or PyTorch. The BLAS in double precision sets the expected values."""
 
 import itertools
+import runpy
 import tracemalloc
 
 import ml_dtypes
@@ -448,3 +449,8 @@ def test_a_refusal_says_what_was_wrong(call, code, fragments):
     with refusal(sip.SipError, *fragments) as caught:
         call()
     assert caught.value.code == code
+
+
+def test_the_example_finds_its_echo(capsys):
+    runpy.run_module("sip_radar")
+    assert capsys.readouterr().out == "an echo after 300 samples, from 20 degrees\n"
