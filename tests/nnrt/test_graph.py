@@ -64,6 +64,7 @@ def test_an_assertion_is_made_though_nothing_reads_it(engine):
         (lambda g, x: g.relu(x, out=nnrt.Output(scale=1)), "needs a dtype"),
         (lambda g, x: g.unstack(x), "out must list the outputs"),
         (lambda g, x: g.split(x, output_num=1 << 40), "1 to 200"),
+        (lambda g, x: g.range(x, limit=1 << 60), "bytes"),
         (lambda g, x: g.squeeze(x), "give its dtype and shape with out="),
         (lambda g, x: g.strided_slice(x, [0, 1], [1, 1], [1, 1]), "no empty tensors"),
         (lambda g, x: g.input(np.complex64, [1]), "data types"),

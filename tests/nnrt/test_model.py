@@ -86,6 +86,7 @@ def test_keep_dims_must_be_one_bool_and_a_refusal_leaves_the_model_usable(option
         (INVALID, lambda m: m.set_tensor_quant_params(0, [0.5, 1], [0]), "one length, not [2, 1, 2]"),
         (INVALID, lambda m: m.set_tensor_quant_params(0, [0.5], [0], [16]), "only be 8"),
         (INVALID, lambda m: finished(m, inputs=[0, m.add_tensor(0, [1])]).compile(), "tensor 3 is an input"),
+        (INVALID, lambda m: finished(m, inputs=[0, 0]).compile(), "listed twice"),
         (INVALID, lambda m: finished(m, inputs=[1]).compile(), "'tensor_0', which nothing writes"),
         (FORBIDDEN, lambda m: m.set_tensor_data(0, FLAGS), "dynamic"),
         (FORBIDDEN, lambda m: m.finish(), "no operations"),

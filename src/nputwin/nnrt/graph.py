@@ -19,6 +19,7 @@ from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.types import PartialType
 from nputwin.nnrt.enums import refusal, require, with_return_codes
 from nputwin.nnrt.model import Model
+from nputwin.nnrt.validation import require_within_limit
 from nputwin.runtime.arrays import as_array
 
 _METHODS = {op.name.lower() + "_" * iskeyword(op.name.lower()): op for op in OPERATIONS.values()}
@@ -249,3 +250,4 @@ def _infer(nodes: Sequence[Node]) -> None:
         reason = f"{node}: the result's type depends on the run, so give its dtype and shape with out="
         require(tensor.dtype is not None and tensor.shape is not None, reason)
         require(0 not in (tensor.shape or ()), f"{node}: the result is {tensor.type}, but NNRt has no empty tensors")
+        require_within_limit(tensor.dtype, tensor.shape or ())

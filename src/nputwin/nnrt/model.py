@@ -1,6 +1,6 @@
 """NNRt's model builder. Each call makes upstream's checks, in upstream's order."""
 
-import math
+import os
 from collections.abc import Sequence
 from numbers import Integral, Real
 from typing import Any
@@ -12,11 +12,10 @@ from nputwin.dialects.nnrt.tensors import DATA_TYPES, Declared, Node, Quantisati
 from nputwin.graph.source import SourceGraph
 from nputwin.nnrt.enums import TensorType, refusal, require, with_return_codes
 from nputwin.nnrt.executor import Executor
-from nputwin.nnrt.validation import checked_attributes
+from nputwin.nnrt.validation import checked_attributes, require_within_limit
 from nputwin.runtime.arrays import as_array
 
 _FORBIDDEN = "OPERATION_FORBIDDEN"
-_MOST_BYTES = 2**32 - 1
 _INT32 = range(-(2**31), 2**31)
 
 
@@ -61,8 +60,7 @@ class Model:
         require(len(extents) <= LONGEST_LIST, f"a shape has at most {LONGEST_LIST} extents, not {len(extents)}")
         require(all(n == -1 or n > 0 for n in extents), f"each extent must be positive or -1, not {extents}")
         dtype = DATA_TYPES[data_type]
-        size_bytes = abs(math.prod(extents)) * (dtype.itemsize if dtype else 0)
-        require(size_bytes <= _MOST_BYTES, f"a tensor has at most {_MOST_BYTES:,} bytes, not {size_bytes:,}")
+        require_within_limit(dtype, extents)
         self._tensors.append(Declared(dtype, tuple(extents), int(tensor_type)))
         return len(self._tensors) - 1
 
@@ -151,10 +149,20 @@ class Model:
         }
         return Executor(graph, list(map(_name, self._inputs)), list(map(_name, self._outputs)), engine, threads)
 
+    def export(self, path: str | os.PathLike[str]) -> None:
+        """Write the finished model as standard ONNX. Its inputs and outputs are named `tensor_<index>`."""
+        from nputwin.export import lower_model, save_model  # ONNX is slow to import
+
+        graph = self._source_graph("exported")
+        require(isinstance(path, str | os.PathLike), f"path must be a file's name, not {path!r:.80}")
+        with with_return_codes():
+            save_model(lower_model(graph), path)
+
     def _source_graph(self, purpose: str) -> SourceGraph:
         require(self._is_finished, f"the model must be finished before it is {purpose}")
         for index in self._inputs:
             require(self._tensors[index].dtype, f"tensor {index} is an input, but has no data type")
+            require(self._inputs.count(index) == 1, f"tensor {index} is listed twice among the inputs")
         inputs, outputs = ({_name(i): self._tensors[i].type for i in part} for part in (self._inputs, self._outputs))
         constants = {
             _name(index): tensor.data

@@ -1,12 +1,22 @@
-"""The checks that every operation's builder makes, from the operation's declaration."""
+"""NNRt's checks of a tensor's size, and those that each operation's builder makes, from its declaration."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from nputwin.dialects.nnrt.operations import LONGEST_LIST, Operation
 from nputwin.dialects.nnrt.tensors import Declared
+from nputwin.formats.dtypes import DType
 from nputwin.nnrt.enums import TensorType, refusal, require
 from nputwin.ops.checks import RuleBroken, one_of
+
+_MOST_BYTES = 2**32 - 1
+
+
+def require_within_limit(dtype: DType | None, shape: Sequence[int]) -> None:
+    """An unknown extent counts as 1."""
+    size_bytes = abs(math.prod(shape)) * (dtype.itemsize if dtype else 0)
+    require(size_bytes <= _MOST_BYTES, f"a tensor has at most {_MOST_BYTES:,} bytes, not {size_bytes:,}")
 
 
 def checked_attributes(

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from nputwin.dialects.nnrt.operations import Parameter, Takes, flag, fuse_type, integer, operation, real
 from nputwin.dialects.nnrt.tensors import DATA_TYPES, FLOATS, Declared, dequantise, quantise, reads_of, writes_of
 from nputwin.formats import dtypes
@@ -12,7 +14,7 @@ from nputwin.ops import functions as fn
 from nputwin.ops import neural
 from nputwin.ops.checks import RuleBroken, checked_axis, may_match, require, require_choice, require_dtype
 from nputwin.ops.static import scalar_of
-from nputwin.ops.tensor import Tensor, apply, as_tensor, cast, round_to, widen
+from nputwin.ops.tensor import Tensor, apply, as_tensor, cast, constant, round_to, widen
 
 
 def _truth(x: Tensor) -> Tensor:
@@ -157,8 +159,10 @@ def select(condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @operation("ASSERT", 78, summarize=integer(106))
 def assert_(condition: Tensor, data: Tensor, *, summarize: int = 0) -> Tensor:
+    """Written as a look-up that a false condition puts out of range, so that it also fails once exported."""
     holds = _truth(condition)
-    return cast(fn.checked(cast(holds, dtypes.int64), holds, "the asserted condition is false"), dtypes.bool_)
+    index = fn.checked(cast(~holds, dtypes.int64), holds, "the asserted condition is false")
+    return fn.gather(constant(np.array([True])), index)
 
 
 def _names_a_type(inputs: Sequence[Declared], parameters: Mapping[str, Any]) -> None:
