@@ -120,7 +120,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {printable(verdict)}", file=sys.stderr)
         print(f"Graph result: {verdict.status.name.removeprefix('TOSA_')}.", file=sys.stderr)
         return int(verdict.status)
-    except (Error, OSError) as error:
+    except (Error, OSError, MemoryError, UnicodeError) as error:
         print(f"error: {printable(error)}", file=sys.stderr)
         return _NOT_JUDGED
     return 0

@@ -43,7 +43,7 @@ class Descriptor:
 
 
 def _is_name(item: object) -> bool:
-    return isinstance(item, str) and item.isprintable()
+    return isinstance(item, str) and "\0" not in item
 
 
 def _read_json(path: Path) -> dict[str, Any]:
