@@ -66,3 +66,16 @@ def test_precise_mode_writes_arms_results_and_bounds(pattern, folder, tmp_path):
     assert {path.name for path in tmp_path.glob("*.npy")} == {path.name for path in theirs.iterdir()} != set()
     for path in theirs.iterdir():
         np.testing.assert_allclose(np.load(tmp_path / path.name), np.load(path), rtol=1e-9, strict=True)
+
+
+@pytest.mark.parametrize("operator", ["AVG_POOL2D", "CLAMP", "RESCALE", "RESHAPE", "TRANSPOSE_CONV2D", "WHILE_LOOP"])
+def test_flatcs_json_gives_the_flatbuffers_result(operator, folder, tmp_path):
+    (descriptor,) = sample(folder, operator, 1)
+    flags = ["--json", "--strict-json", "--raw-binary", "-o", tmp_path, arm.native("tosa.fbs")]
+    arm.call(arm.native("flatc"), *flags, "--", descriptor.with_name("test.tosa"), check=True)
+    for graph, result in (("test.tosa", tmp_path / "a"), (tmp_path / "test.json", tmp_path / "b")):
+        assert ours("--test_desc", descriptor, "--tosa_file", graph, "--ofm_file", result, "--engine=reference") == (
+            0,
+            "",
+        )
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()

@@ -179,3 +179,18 @@ def test_an_unknown_flag_exits_as_arms_model_does():
     with pytest.raises(SystemExit) as stop:
         ours("--no_such_flag")
     assert stop.value.code == arm.model("--no_such_flag").returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("{version: {}}", "strict JSON"),
+        ("[]", "the root cannot be []"),
+        ('{"version": {"_major": 1.5}}', "'_major' cannot be 1.5"),
+        ('{"regions": [{"blocks": [{"tensors": [{"data": [256]}]}]}]}', "'data' cannot be [256]"),
+    ],
+)
+def test_malformed_json_is_not_judged(text, message, tmp_path):
+    (tmp_path / "graph.json").write_text(text, "utf-8")
+    with refusal(nputwin.InvalidModel, "graph.json", message):
+        nputwin.tosa.run(tmp_path / "graph.json", [])

@@ -36,7 +36,7 @@ def _is_tosa(model: object) -> bool:
 
 
 def read_tosa_model(model: object, mode: "Mode") -> "TosaGraph":
-    """`model` is a path or a file's bytes."""
+    """`model` is a flatbuffer's path or bytes, or the path of its JSON form."""
     from nputwin.dialects.tosa.reader import read_tosa
 
     if isinstance(model, bytes | bytearray | memoryview):
@@ -45,7 +45,7 @@ def read_tosa_model(model: object, mode: "Mode") -> "TosaGraph":
         raise InvalidInput(f"the graph must be a path or bytes, not {type(model).__name__}")
     origin = os.fspath(model)
     try:
-        graph = read_tosa(np.fromfile(origin, np.uint8).data.toreadonly(), mode)
+        graph = read_tosa(np.fromfile(origin, np.uint8).data.toreadonly(), mode, origin.lower().endswith(".json"))
     except OSError as error:
         raise InvalidInput(f"{origin}: cannot be read: {error.strerror}") from None
     except Error as error:

@@ -1,5 +1,7 @@
 """Decoding a flatbuffer into dictionaries. Unlike the `flatbuffers` runtime, this checks every offset."""
 
+import contextlib
+import json
 import struct
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,6 +17,8 @@ class Scalar(NamedTuple):
     code: str
     """As `struct` spells the type."""
     default: int = 0
+    names: Mapping[str, int] = {}
+    """In lower case, what JSON may write in place of a number."""
 
 
 class Enum(NamedTuple):
@@ -38,6 +42,36 @@ Table = Mapping[str, Any]
 def decode(data: memoryview, root: Table) -> dict[str, Any]:
     """Absent fields take their defaults, and an absent table is None. Byte vectors are views of `data`."""
     return _Decoder(data).read(0, root, "the root")
+
+
+def decode_json(data: memoryview, root: Table) -> dict[str, Any]:
+    """The same from the strict JSON that `flatc` writes."""
+    try:
+        return _from_json(json.loads(bytes(data)), root, "the root")
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"is not a graph in strict JSON: {error}") from None
+
+
+def _from_json(item: Any, kind: Any, field: str) -> Any:
+    if isinstance(kind, dict) and isinstance(item, dict):
+        found: dict[str, Any] = {}
+        for name, inner in kind.items():
+            inner = inner.members.get(found[f"{name}_type"]) if isinstance(inner, Union) else inner
+            is_present = inner is not None and name in item
+            found[name] = _from_json(item[name], inner, f"field {name!r}") if is_present else _default(inner)
+        return found
+    if isinstance(kind, Vector) and isinstance(item, list):
+        return [_from_json(entry, kind.element, field) for entry in item]
+    if isinstance(item, str) and (kind is str or isinstance(kind, Enum)):
+        return item
+    with contextlib.suppress(TypeError, ValueError, struct.error):
+        if kind is bytes and isinstance(item, list):
+            return memoryview(bytes(item))
+        if isinstance(kind, Scalar) and isinstance(item, str) and kind.names:
+            return kind.names.get(item.lower(), kind.default)
+        if isinstance(kind, Scalar) and isinstance(item, int):
+            return struct.unpack(f"<{kind.code}", struct.pack(f"<{kind.code}", item))[0]
+    raise ValueError(f"{field} cannot be {item!r:.60}")
 
 
 class _Decoder:

@@ -39,11 +39,11 @@ class TosaGraph(SourceGraph):
     has_custom: bool = False
 
 
-def read_tosa(data: memoryview, mode: Mode) -> TosaGraph:
+def read_tosa(data: memoryview, mode: Mode, is_json: bool = False) -> TosaGraph:
     """Constants are views of `data`."""
-    if data[4:8] != schema.IDENTIFIER:
+    if not is_json and data[4:8] != schema.IDENTIFIER:
         raise Unreadable("is not a TOSA flatbuffer: its bytes 4 to 7 are not 'TOSA'")
-    root = flatbuffer.decode(data, schema.GRAPH)
+    root = (flatbuffer.decode_json if is_json else flatbuffer.decode)(data, schema.GRAPH)
     if root["version"] is None:
         raise Unreadable("is corrupt: it has no version")
     major, minor, patch, is_draft = root["version"].values()

@@ -67,7 +67,7 @@ ATTRIBUTES = {name: fields for names, fields in _ATTRIBUTES.items() for name in 
 
 _OPERATOR = {
     "op": _enum(*OPERATORS, *DRAFT_OPERATORS),
-    "attribute_type": Scalar("B"),
+    "attribute_type": Scalar("B", 0, {f"{x.replace('_', '').lower()}attribute": n for n, x in enumerate(OPERATORS, 1)}),
     "attribute": Union({OPERATORS.index(name) + 1: fields for name, fields in ATTRIBUTES.items()}),
     "inputs": _NAMES,
     "outputs": _NAMES,
