@@ -33,6 +33,11 @@ def cases():
     x = np.random.default_rng(0).standard_normal((90, 5002), np.float32)
     yield one_node("DequantSwigluQuant", {"x": x.astype(np.float16)}, 2, "npu", quant_mode="dynamic", dst_type=34)
     yield one_node("Sdot", {"x": x.ravel(), "y": x.T.ravel()}, domain="sip")
+    codes, weights = (x[:, :45] * 40).astype(np.int8), (x[:45, :70] * 40).astype(np.int8)
+    yield one_node("MatMulInteger", {"a": codes, "b": weights}, constants=["b"])
+    yield one_node(
+        "Conv", {"x": x[:, :500].reshape(2, 25, 30, 30), "w": x[:70, :225].reshape(70, 25, 3, 3)}, constants=["w"]
+    )
     text = """(float[n, m] x) => (a, b, c, d, e) {
         a = Gelu(x)  t = Tanh(x)  b = ReduceMean(t)  s = Sin(x)  c = LogSoftmax<axis = 0>(s)  d = Pow(c, a)
         e = LayerNormalization(x, x) }"""

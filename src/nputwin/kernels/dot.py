@@ -7,20 +7,20 @@ from nputwin.formats import dtypes
 from nputwin.graph.core import Value
 from nputwin.graph.dims import ceil_div, minimum
 from nputwin.graph.types import TensorType
-from nputwin.jit.function import Function
+from nputwin.jit.function import Function, Strip, Variable
 from nputwin.jit.target import Target
-from nputwin.jit.vector import at_most, fma
+from nputwin.jit.vector import at_most, fma, join
 from nputwin.kernels.family import Address, Kernel, Launch, Machine, Tiling, Word
 from nputwin.kernels.group import Group
 from nputwin.kernels.loops import LANES
 
 NAME = "dot"
 
-BLOCK = 16_384
+BLOCK = 65_536
 """Elements; not derived from the thread count, so the order of addition never varies."""
 _CHAINS = 2
-"""Independent sums, to hide the latency of a fused multiply-add."""
-_BLOCKS_PER_TASK = 16
+"""Sums over separate parts of a block. They hide the latency of a multiply-add, and keep more reads in flight."""
+_BLOCKS_PER_TASK = 4
 
 
 def supports(group: Group) -> str | None:
@@ -60,12 +60,21 @@ class BlockSums:
         k = Kernel(target)
         vectors = [(k.pointer(address), k.number(stride)) for address, stride in self.vectors]
         length, partials, first = k.read(self.length), k.pointer(self.partials), k.task * (BLOCK * _BLOCKS_PER_TASK)
+
+        def add_products(total: Variable, strip: Strip) -> None:
+            a, b = ((x + strip.start * stride).load_strip(strip, stride) for x, stride in vectors)
+            total.value = fma(a, b, total.value)
+
         with k.loop(first, at_most(first + BLOCK * _BLOCKS_PER_TASK, length), BLOCK) as start:
-            total = k.variable(k.constant(0, dtypes.float32, _CHAINS * LANES))
-            for strip in k.strips(start, at_most(start + BLOCK, length), _CHAINS * LANES):
-                a, b = ((x + strip.start * stride).load_strip(strip, stride) for x, stride in vectors)
-                total.value = fma(a, b, total.value)
-            (partials + start // BLOCK).store(total.value.fold(add))
+            stop = at_most(start + BLOCK, length)
+            share = (stop - start) // (_CHAINS * LANES) * LANES
+            sums = [k.variable(k.constant(0, dtypes.float32, LANES)) for _ in range(_CHAINS)]
+            with k.loop(start, start + share, LANES) as position:
+                for chain, total in enumerate(sums):
+                    add_products(total, Strip(position + chain * share, LANES))
+            for strip in k.strips(start + _CHAINS * share, stop, LANES):
+                add_products(sums[0], strip)
+            (partials + start // BLOCK).store(join([total.value for total in sums]).fold(add))
         k.finish()
         return k
 
