@@ -23,7 +23,8 @@ from nputwin.kernels.row import lanes_take_rows
 from nputwin.ops.reductions import identity
 
 _BLOCK, _LARGEST_BLOCK = 128, 1024
-_STRIPS = 4
+_TEAM_LIMITS = (256, 512, _LARGEST_BLOCK)
+_STRIPS = (4, 8)
 """For each thread: enough loads in flight to hide their latency, and few enough registers to keep many threads."""
 _LONGEST_SERIAL_ROW = 512
 
@@ -51,14 +52,16 @@ class Rows:
     def configure(self, words: Sequence[int]) -> Grid:
         rows, length = (math.prod(words[x.position] for x in axes) for axes in (self.outer, self.inner))
         lanes = lanes_for(self.formula, max(self.formula.inner), words[self.inner[-1].position], words)
-        team = -(-length // (lanes * _STRIPS))
-        in_registers = 0 < team <= _LARGEST_BLOCK
+        strips = length // lanes
+        held = next((count for count in _STRIPS if strips <= count * _TEAM_LIMITS[0]), _STRIPS[-1])
+        team = -(-strips // held)
         if team == 0 or (self.side_by_side and length <= _LONGEST_SERIAL_ROW):
-            team, in_registers = 1, False
-        team = 1 << (team - 1).bit_length() if team <= WARP else min(-(-team // WARP) * WARP, _LARGEST_BLOCK)
-        teams = max(_BLOCK // team, 1)
-        most_threads = 256 if team <= 256 else _LARGEST_BLOCK
-        variant = replace(self, lanes=lanes, held=_STRIPS * in_registers, most_threads=most_threads)
+            team, held = 1, 0
+        elif team > _LARGEST_BLOCK:
+            team, held = _LARGEST_BLOCK, 0
+        team = 1 << (team - 1).bit_length() if team <= WARP else -(-team // WARP) * WARP
+        teams, most_threads = max(_BLOCK // team, 1), next(limit for limit in _TEAM_LIMITS if team <= limit)
+        variant = replace(self, lanes=lanes, held=held, most_threads=most_threads)
         return Grid(variant, -(-rows // teams), (team, teams))
 
     def emit(self, target: Target) -> Function:

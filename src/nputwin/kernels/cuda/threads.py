@@ -57,7 +57,10 @@ class Thread(TiledFunction):
     def __init__(self, target: Target, words: int, most_threads: int) -> None:
         super().__init__(target, [ir.ArrayType(_I64, words + 1)], ir.VoidType())
         self.ir.calling_convention = "ptx_kernel"
-        set.add(self.ir.attributes, f'"nvvm.maxntid"="{most_threads}"')
+        # Asking for 1,024 threads on each processor holds a thread to 64 registers, so that blocks overlap.
+        set.update(
+            self.ir.attributes, [f'"nvvm.maxntid"="{most_threads}"', f'"nvvm.minctasm"="{1024 // most_threads}"']
+        )
         self._fault_record = Word(words)
 
     def read(self, word: Word) -> Vector:
