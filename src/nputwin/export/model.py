@@ -28,23 +28,23 @@ def lower_model(model: object) -> onnx.ModelProto:
     """`model` is a `SourceGraph`, or what a session takes. `Unsupported` names each node that ONNX cannot hold."""
     graph = model if isinstance(model, SourceGraph) else read_model(model)
     try:
-        return _Export(graph, _original(model)).write()
+        is_onnx = graph is not model and type(graph) is SourceGraph  # other readers give a graph of their own kind
+        return _Export(graph, _original(model) if is_onnx else onnx.ModelProto()).write()
     except Error as error:
         raise error._at(graph.origin) from None
 
 
 def _original(model: object) -> onnx.ModelProto:
-    """The ONNX file as it was written, less its weights. It is empty for a model of another kind."""
+    """The file as it was written, for its nodes and metadata."""
     original = onnx.ModelProto()
-    if isinstance(model, onnx.ModelProto):
+    if isinstance(model, str | os.PathLike):
+        original = onnx.load(Path(model), format="protobuf", load_external_data=False)
+        del original.graph.initializer[:]
+        onnx.load_external_data_for_model(original, str(Path(model).absolute().parent))
+    elif isinstance(model, onnx.ModelProto):
         original.CopyFrom(model)
     elif isinstance(model, bytes | bytearray | memoryview):
         original.ParseFromString(bytes(model))
-    elif isinstance(model, str | os.PathLike) and Path(model).suffix != ".tosa":
-        original = onnx.load(Path(model), format="protobuf", load_external_data=False)
-    del original.graph.initializer[:]
-    if isinstance(model, str | os.PathLike):
-        onnx.load_external_data_for_model(original, str(Path(model).absolute().parent))
     for entry in (*original.opset_import, *original.graph.node):
         if entry.domain == "ai.onnx":
             entry.domain = ""
@@ -57,8 +57,9 @@ class _Export:
         self._opsets = {"": _DEFAULT_OPSET} | {entry.domain: entry.version for entry in original.opset_import}
         self._constants = registry.constant_values({n: x for n, x in graph.constants.items() if n not in graph.inputs})
         self._refusals: list[str] = []
-        protos = {tuple(node.output): node for node in original.graph.node if standard.is_standard(node)}
-        self._kept = {node: protos[node.outputs] for node in graph.nodes if node.outputs in protos}
+        # By type too, since the reader gives another to a layer between Ascend's quantisers.
+        protos = {(x.op_type, *x.output): x for x in original.graph.node if standard.is_standard(x)}
+        self._kept = {node: protos[key] for node in graph.nodes if (key := (node.op_type, *node.outputs)) in protos}
         self._nodes = graph.nodes_for(graph.outputs)
         self._bodies: dict[SourceNode, Body] = {}
         self._types = {name: PartialType(*x.type) for name, x in self._constants.items()} | graph.inputs
