@@ -70,6 +70,7 @@ def short_time_fourier_transform(
     *,
     onesided: bool = True,
 ) -> Tensor:
+    signal = signal[..., None] if signal.rank == 2 else signal  # as PyTorch exports it, and ONNX Runtime takes it
     require(signal.rank == 3, "signal must be [batch, length, 1 or 2]", signal=signal)
     natural = signal.shape[1] if window is None else window.size
     length, step = int(natural if frame_length is None else scalar_of(frame_length)), int(scalar_of(frame_step))

@@ -26,6 +26,8 @@ _BLOCK, _LARGEST_BLOCK = 128, 1024
 _TEAM_LIMITS = (256, 512, _LARGEST_BLOCK)
 _STRIPS = (4, 8)
 """For each thread: enough loads in flight to hide their latency, and few enough registers to keep many threads."""
+_MOST_HELD = 32
+"""Elements for each thread; more would spill."""
 _LONGEST_SERIAL_ROW = 512
 
 
@@ -53,7 +55,7 @@ class Rows:
         rows, length = (math.prod(words[x.position] for x in axes) for axes in (self.outer, self.inner))
         lanes = lanes_for(self.formula, max(self.formula.inner), words[self.inner[-1].position], words)
         strips = length // lanes
-        held = next((count for count in _STRIPS if strips <= count * _TEAM_LIMITS[0]), _STRIPS[-1])
+        held = _STRIPS[0] if strips <= _STRIPS[0] * _TEAM_LIMITS[0] else min(_STRIPS[-1], _MOST_HELD // lanes)
         team = -(-strips // held)
         if team == 0 or (self.side_by_side and length <= _LONGEST_SERIAL_ROW):
             team, held = 1, 0
