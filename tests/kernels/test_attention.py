@@ -65,3 +65,15 @@ def test_a_fault_inside_the_chain_names_its_index():
     assert run.kernels(*arrays) == ["attention"]
     with refusal(nputwin.InvalidInput, "index 4", "extent 4"):
         run(*arrays)
+
+
+@pytest.mark.parametrize(("sparse_mode", "keys"), [(2, 1030), (2, 700), (3, 1100)])
+def test_a_long_causal_prompt_is_attended_in_parts_with_pytorchs_values(sparse_mode, keys):
+    q, k, v = (
+        torch.randn(1, heads, n, 16, generator=torch.manual_seed(n)) for heads, n in ((4, 1030), (2, keys), (2, keys))
+    )
+    visible = torch.ones(1030, keys).tril((keys - 1030) * (sparse_mode == 3)).bool()
+    options = {"num_heads": 4, "num_key_value_heads": 2, "input_layout": "BNSD", "sparse_mode": sparse_mode}
+    actual = nputwin.npu.npu_prompt_flash_attention(q, k, v, scale_value=0.25, **options)
+    expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, enable_gqa=True)
+    torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)

@@ -118,7 +118,7 @@ def test_a_finished_model_cannot_be_changed(change):
 
 
 def test_a_declared_output_must_agree_with_the_computed_one():
-    with refused(INVALID, "operation 0", "declared bool[?, 3]", ", 5]"):
+    with refused(INVALID, "operation 0", "declared bool[?, 3]", "bool[?, 5]"):
         finished(with_tensors([1], [-1, 3])).compile()
     with refused(INVALID, "declared bool[2, 5]", "bool[4, 5]"):
         finished(with_tensors([1], [2, 5])).compile().run([FLAGS])

@@ -5,7 +5,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from nputwin.dialects.lowering import as_error, by_output, can_lower, lower
+from nputwin.dialects.lowering import UNNAMED, as_error, by_output, can_lower, lower
 from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import Call
 from nputwin.errors import Error, InvalidModel
@@ -15,9 +15,6 @@ from nputwin.graph.types import PartialType, TensorType
 from nputwin.ops.checks import RuleBroken, require
 from nputwin.ops.trace import Trace
 
-_UNNAMED = "\0"
-"""Starts the name of an extent that the file leaves unnamed."""
-
 _PROBED_RANKS = range(9)
 
 
@@ -25,7 +22,7 @@ def infer_types(
     calls: Sequence[Call], inputs: Mapping[str, PartialType], constants: Mapping[str, Value]
 ) -> dict[str, PartialType]:
     """Raise `InvalidModel` for a rule that no input could satisfy. Whatever only a run can tell stays unknown."""
-    unnamed = (symbol(f"{_UNNAMED}{number}") for number in itertools.count())
+    unnamed = (symbol(f"{UNNAMED}{number}") for number in itertools.count())
     values = {name: value for name, value in constants.items() if name not in inputs}
     types = {name: PartialType(*value.type) for name, value in values.items()} | dict(inputs)
     values |= _stand_ins(inputs, unnamed)
@@ -133,4 +130,4 @@ def _probe(
 
 
 def _shown(dim: Dim) -> "Dim | None":
-    return None if _UNNAMED in str(dim) else dim
+    return None if UNNAMED in str(dim) else dim

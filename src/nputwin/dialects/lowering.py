@@ -9,14 +9,17 @@ from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import Call
 from nputwin.errors import Error
 from nputwin.graph.core import Value
-from nputwin.graph.dims import Undecided
+from nputwin.graph.dims import Expression, Undecided
 from nputwin.graph.source import SourceNode
-from nputwin.graph.types import PartialType, TensorType
+from nputwin.graph.types import PartialType
 from nputwin.ops import trace
 from nputwin.ops.checks import RuleBroken, require
 from nputwin.ops.tensor import Tensor
 
 T = TypeVar("T")
+
+UNNAMED = "\0"
+"""Starts the name of an extent that the file leaves unnamed."""
 
 
 def lower(call: Call, values: Mapping[str, Value]) -> dict[str, Value]:
@@ -99,19 +102,29 @@ def run_eagerly(call: Call, operands: Sequence[Any]) -> list[Any]:
     return list(returned) if isinstance(returned, tuple) else [returned]
 
 
+def _readable(item: Any) -> Any:
+    """With extents as their numbers in a run, and otherwise as None where the file gives them no name."""
+    if type(item) in (list, tuple):
+        return type(item)(map(_readable, item))
+    if not isinstance(item, Expression):
+        return item
+    try:
+        return int(item)
+    except Undecided:
+        return None if UNNAMED in str(item) else item
+
+
 def as_error(broken: RuleBroken, kind: type[Error], call: Call, values: Mapping[str, Value]) -> Error:
     """The rule, then a line for each value that it concerns; for all the node's inputs if it names none."""
-    hints = trace.current().assumptions.hints
     names = {values[name]: name for name in call.node.inputs if name in values}
     shown: dict[str, Any] = broken.values or {f"input {i}": Tensor(value) for i, value in enumerate(names)}
     rows = []
     for label, item in shown.items():
         if isinstance(item, Tensor):
-            shape = item.shape if hints is None else tuple(map(int, item.shape))
             name = repr(names[item.value]) if item.value in names else ""
-            rows.append((label, name, str(TensorType(item.dtype, shape))))
+            rows.append((label, name, str(PartialType(item.dtype, _readable(item.shape)))))
         elif item is not None and not isinstance(item, SourceNode | Subgraph):
-            rows.append((label, "", str(item) if isinstance(item, PartialType) else f"{item!r:.200}"))
+            rows.append((label, "", str(item) if isinstance(item, PartialType) else f"{_readable(item)!r:.200}"))
     widths = [max((len(row[column]) for row in rows), default=0) for column in (0, 1)]
     lines = ["  ".join(filter(None, (a.ljust(widths[0]), b.ljust(widths[1]), c))) for a, b, c in rows]
     error = kind("\n  ".join([broken.rule, *lines]))._at(str(call.node))

@@ -92,3 +92,19 @@ def test_what_is_not_a_model_is_refused(tmp_path):
         nputwin.InferenceSession(3)
     with refusal(nputwin.Unsupported, "opset 999"):
         nputwin.InferenceSession(parse("(float[2] x) => (y) { y = Neg(x) }", opset=999))
+
+
+def test_an_error_shows_unnamed_extents_as_unknown_and_fed_ones_as_numbers():
+    with refusal(nputwin.InvalidModel, "float32[?, 3]", "float32[?, 4]"):
+        nputwin.InferenceSession(parse("(float[?, 3] a, float[?, 4] b) => (y) { y = Add(a, b) }"))
+    session = nputwin.InferenceSession(parse("(float[2, 3] x, int64[2] s) => (y) { y = Reshape(x, s) }"))
+    with refusal(nputwin.InvalidInput, "[4, 5]"):
+        session.run(None, {"x": X, "s": [4, 5]})
+
+
+def test_stft_takes_a_real_signal_without_its_last_axis():
+    model = parse("(float[1, 20] x) => (y) { y = STFT(x, step, w) }", step=np.int64(4), w=np.ones(8, np.float32))
+    x = np.random.default_rng(0).standard_normal((1, 20), np.float32)
+    expected = np.fft.rfft(np.lib.stride_tricks.sliding_window_view(x, 8, -1)[:, ::4])
+    (y,) = nputwin.InferenceSession(model).run(None, {"x": x})
+    np.testing.assert_allclose(y[..., 0] + 1j * y[..., 1], expected, atol=1e-5)

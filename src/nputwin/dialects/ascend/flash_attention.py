@@ -1,6 +1,7 @@
 """Flash attention, for a prompt and for one step of decoding."""
 
 import functools
+import itertools
 import math
 import operator
 from typing import NamedTuple
@@ -17,12 +18,13 @@ from nputwin.dialects.ascend.common import (
 )
 from nputwin.dialects.ascend.quantising import CUMULATIVE, row_groups
 from nputwin.formats import dtypes
-from nputwin.graph.dims import Dim, may_be_at_most, may_equal
+from nputwin.graph.dims import Dim, clamp, may_be_at_most, may_equal
 from nputwin.ops import functions as fn
 from nputwin.ops.checks import may_broadcast_to, require, require_choice, require_dtype
 from nputwin.ops.tensor import Tensor, as_tensor, cast, round_to, widen
 
 _SHAPES = {"BSH": "[B, S, N * D]", "BSND": "[B, S, N, D]", "BNSD": "[B, N, S, D]", "TND": "[T, N, D]"}
+_LONG_PROMPT, _PARTS = 1024, 8
 _QUANTISED = "is refused: upstream only outlines quantised attention"
 
 
@@ -97,6 +99,19 @@ def _attend(
     return attended(weights_of(scores), k, v)
 
 
+def _causal_in_parts(q: Tensor, k: Tensor, v: Tensor, scale: float, from_the_end: bool) -> Tensor:
+    """Each run of queries meets only the keys that its last can see, which spares nearly half of the work."""
+    queries, keys, parts = q.shape[2], k.shape[2], []
+    require_shape((*k.shape[:3], v.shape[3]), "the key's batch and length", value=v)
+    offset = keys - queries if from_the_end else 0
+    for top, bottom in itertools.pairwise([*(queries // _PARTS * part for part in range(_PARTS)), queries]):
+        seen = clamp(bottom + offset, 0, keys)
+        hidden = fn.arange(seen) > (fn.arange(bottom - top) + (top + offset))[:, None]
+        operands = fn.narrow(q, 2, top, bottom - top), fn.narrow(k, 2, 0, seen), fn.narrow(v, 2, 0, seen)
+        parts.append(round_to(_attend(*operands, scale, None, None, [hidden]), q.dtype))
+    return fn.concat(parts, 2)
+
+
 def _without_padding(v: Tensor, padding: Tensor) -> Tensor:
     """A cache may hold NaN past its length, which a weight of zero would not remove."""
     return fn.where(padding.transpose(0, 1, 3, 2), 0, v)
@@ -162,6 +177,9 @@ def prompt_flash_attention(
     q = _split_heads("query", query, layouts[0], num_heads)
     k, v = (_split_heads(name, x, layouts[0], key_heads) for name, x in (("key", key), ("value", value)))
     mask, hidden = atten_mask if sparse_mode < 2 else None, list[Tensor]()
+    is_plain = input_layout != "TND" and pse_shift is actual_seq_lengths is actual_seq_lengths_kv is None
+    if sparse_mode in (2, 3) and is_plain and may_be_at_most(_LONG_PROMPT, q.shape[2]):
+        return _merge_heads(_causal_in_parts(q, k, v, scale_value, from_the_end=sparse_mode == 3), layouts[-1])
     if input_layout == "TND":
         require_absent("is refused in the layout TND", pse_shift=pse_shift, atten_mask=mask)
         rows, row_sequence = _packed_positions("actual_seq_lengths", actual_seq_lengths, q.shape[2])

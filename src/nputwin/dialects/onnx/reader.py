@@ -29,6 +29,10 @@ def read_onnx(model: object) -> SourceGraph:
     try:
         graph = _read_model(_parse(path or model), None if path is None else str(path.absolute().parent))
         graph.sort()
+        if any(node.op_type == "AscendQuant" for node in graph.nodes):
+            from nputwin.dialects.ascend.rewrite import retarget_integer_layers  # other models need none of Ascend
+
+            retarget_integer_layers(graph)
     except Error as error:
         raise error._at(str(path or "")) from None
     graph.origin = str(path or "")
