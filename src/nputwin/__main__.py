@@ -1,3 +1,3 @@
-from nputwin.cli import main
+from nputwin.cli.app import main
 
 main()

@@ -5,7 +5,7 @@ import numpy as np
 import onnx
 import pytest
 
-from nputwin.cli import main
+from nputwin.cli.app import main
 from tests.support import parse
 
 X = np.float32([[1, -2, 3], [0.5, 0, -1]])

@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 import nputwin
-from nputwin.cli import main
+from nputwin.cli.app import main
 from nputwin.export import files, lower_model, save_model
 from nputwin.formats import dtypes
 from nputwin.graph.dims import may_be_at_most, may_equal, symbol

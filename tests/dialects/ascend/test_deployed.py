@@ -8,20 +8,9 @@ import torch.nn.functional as F
 from onnx import helper, numpy_helper
 
 import nputwin
-from nputwin.dialects.ascend.rewrite import retarget_integer_layers
-from nputwin.dialects.onnx import reader
 from tests.dialects.ascend.oracles import assert_near, randint, randn
 from tests.models import catalogue
 from tests.support import parse, refusal, run_node
-
-
-@pytest.fixture(autouse=True)
-def rewriting_reader(monkeypatch):
-    def read_and_rewrite(model, read=reader.read_onnx):
-        retarget_integer_layers(graph := read(model))
-        return graph
-
-    monkeypatch.setattr(reader, "read_onnx", read_and_rewrite)
 
 
 def packed(scale):
