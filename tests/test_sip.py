@@ -1,5 +1,6 @@
 """Each routine against SciPy's BLAS, NumPy or PyTorch. The BLAS in double precision sets the expected values."""
 
+import functools
 import itertools
 import runpy
 import tracemalloc
@@ -16,12 +17,22 @@ from nputwin import sip
 from nputwin.dialects.sip import common, matrices, vectors
 from nputwin.kernels.dot import BLOCK
 from nputwin.ops.tensor import emit
+from nputwin.runtime.runner import make_engine
+from nputwin.sip import calling
 from tests.support import Lowering, assert_same_bits, refusal
 
 LENGTHS = [1, 2, 17, common.BLOCK - 1, common.BLOCK, common.BLOCK + 1, 200_003]
 ALPHA, BETA = 0.75 - 1.25j, -0.5 + 2j
 CODES = {"N": 0, "T": 1, "C": 2}
 _random = np.random.default_rng(0)
+_reference_runner = functools.cache(calling._runner.__wrapped__)
+
+
+@pytest.fixture
+def both_engines(engine, monkeypatch):
+    if engine == "reference":
+        monkeypatch.setattr(calling, "_engine", lambda: make_engine(engine, None))
+        monkeypatch.setattr(calling, "_runner", _reference_runner)
 
 
 def real(*shape):
@@ -82,6 +93,7 @@ def test_sdot_is_chosen_by_its_kernel_and_refused_with_a_reason():
 
 @pytest.mark.parametrize("step", [1, -2])
 @pytest.mark.parametrize("n", LENGTHS)
+@pytest.mark.usefixtures("both_engines")
 def test_reductions(n, step):
     x, z, w = (make(n * abs(step))[::step] for make in (real, complex_, complex_))
     close(sip.cdotu(z, w), blas.zdotu(z, w), np.complex64, n)
@@ -100,6 +112,7 @@ def test_a_norm_survives_squares_that_float32_cannot_hold(size):
 
 
 @pytest.mark.parametrize("place", [0, common.BLOCK - 1, common.BLOCK, 3 * common.BLOCK + 4])
+@pytest.mark.usefixtures("both_engines")
 def test_iamax_finds_the_first_of_ties_and_the_first_nan(place):
     x = np.zeros(3 * common.BLOCK + 5, np.float32)
     x[place:] = -7
@@ -124,6 +137,7 @@ def test_iamax_finds_the_first_of_ties_and_the_first_nan(place):
         ("csrot", complex_, ("x", "y", 0.6, 0.8), lambda x, y: blas.zdrot(x, y, 0.6, 0.8)),
     ],
 )
+@pytest.mark.usefixtures("both_engines")
 def test_vectors_are_updated_in_place_and_returned(name, make, arguments, oracle, n, step):
     memory = make(2, n * abs(step) + 1)
     before = memory.copy()
@@ -186,6 +200,7 @@ def test_each_large_operand_is_read_by_one_compiled_kernel():
 
 @pytest.mark.parametrize("trans", CODES)
 @pytest.mark.parametrize(("m", "n"), [(1, 1), (5, 37), (64, 130)])
+@pytest.mark.usefixtures("both_engines")
 def test_cgemv(m, n, trans):
     x, y = (complex_(n), complex_(m)) if trans == "N" else (complex_(m), complex_(n))
     for a in layouts(complex_(m, n)):
@@ -197,6 +212,7 @@ def test_cgemv(m, n, trans):
 
 
 @pytest.mark.parametrize(("m", "n"), [(1, 1), (37, 5), (300, 301)])
+@pytest.mark.usefixtures("both_engines")
 def test_rank_one_and_two_updates(m, n):
     z, w, x, y = complex_(m), complex_(n), real(n), real(n)
     for a in layouts(complex_(m, n)):
@@ -216,6 +232,7 @@ def test_rank_one_and_two_updates(m, n):
     ("n", "uplo", "trans", "diag"),
     [*itertools.product([1, 45], "LU", "NTC", "NU"), (523, "L", "N", "N"), (523, "L", "C", "U"), (512, "U", "N", "U")],
 )
+@pytest.mark.usefixtures("both_engines")
 def test_a_triangle_times_a_vector_reads_nothing_outside_it(name, make, oracle, n, uplo, trans, diag):
     a, x = make(n, n), make(n)
     expected = oracle(a, x, lower=uplo == "L", trans=CODES[trans], diag=diag == "U")
@@ -225,6 +242,7 @@ def test_a_triangle_times_a_vector_reads_nothing_outside_it(name, make, oracle, 
 
 
 @pytest.mark.parametrize(("side", "uplo", "trans"), list(itertools.product("LR", "LU", "NT")))
+@pytest.mark.usefixtures("both_engines")
 def test_strmm(side, uplo, trans):
     a, b = real(19, 19), real(*((19, 7) if side == "L" else (7, 19)))
     expected = blas.dtrmm(1.5, a, b, side=side == "R", lower=uplo == "L", trans_a=CODES[trans])
@@ -233,6 +251,7 @@ def test_strmm(side, uplo, trans):
 
 
 @pytest.mark.parametrize(("transa", "transb"), list(itertools.product(CODES, CODES)))
+@pytest.mark.usefixtures("both_engines")
 def test_cgemm(transa, transb):
     m, k, n = 13, 21, 18
     a, b, c = (
@@ -254,6 +273,7 @@ def test_cgemm_over_several_blocks_and_without_reading_c(m, k, n):
     close(sip.cgemm(a, b, np.full_like(c, np.nan)), blas.zgemm(1, a, b), np.complex64, 16 * k)
 
 
+@pytest.mark.usefixtures("both_engines")
 def test_batched_products():
     a, b = complex_(3, 5, 7), complex_(3, 7, 4)
     close(sip.cgemm_batched(a, b), a.astype(complex) @ b, np.complex64, 7)
@@ -278,6 +298,7 @@ def test_inverses():
     close(sip.hsmatinv_batched(s16), scipy.linalg.solve(s16.astype(float), np.eye(4)), np.float16, 1e-6)
 
 
+@pytest.mark.usefixtures("both_engines")
 def test_elementwise_products_and_transposes():
     b, v = complex_(5, 37), complex_(5)
     for a in layouts(complex_(5, 37)):
@@ -337,6 +358,7 @@ def test_shifts_are_numpys_with_the_names_exchanged():
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (40, 5), (40, 8), (3, 8)])
+@pytest.mark.usefixtures("both_engines")
 def test_convolve(n, k):
     x, kernel, x16 = complex_(2, n), real(k), half(2, n)
     close(sip.convolve(x, kernel), [scipy.signal.convolve(row, kernel.astype(float), "same") for row in x], x.dtype, k)
@@ -346,6 +368,7 @@ def test_convolve(n, k):
 
 
 @pytest.mark.parametrize("taps", [2, 16])
+@pytest.mark.usefixtures("both_engines")
 def test_interpolation_by_sinc_with_either_form_of_table(taps):
     x, table = complex_(2, 30), real(9, taps)
     positions, rows = _random.integers(-2, 33, (2, 50), np.int32), _random.integers(0, 9, (2, 50), np.int16)

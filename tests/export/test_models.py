@@ -22,8 +22,15 @@ from nputwin.ops.checks import require
 from nputwin.ops.tensor import cast
 from tests.export.support import assert_alike, assert_lowers, core_model, numbers, on_onnx_runtime
 from tests.support import parse, refusal
+from tests.tosa.test_files import X as TOSA_INPUT
+from tests.tosa.test_files import increment
 
 CONFIG = llama.Config(layers=2, heads=4, key_value_heads=2, head_size=8, longest=32)
+
+
+@pytest.fixture(autouse=True)
+def an_operator_that_needs_opset_18():
+    nputwin.custom_op("test", "LowBits")(lambda x: x & 3)
 
 
 def op_types(model):
@@ -85,7 +92,6 @@ def test_the_opset_stays_where_it_suffices(opset):
 
 
 def test_standard_nodes_keep_their_meaning_when_the_opset_is_raised():
-    nputwin.custom_op("test", "LowBits")(lambda x: x & 3)
     text = """(float[n, 3, 4] x, int32[n] i) => (y, z, j) {
         a = Softmax<axis = 1>(x)  b, c = Split<axis = 2>(a)  d = ReduceMean<axes = [1]>(b)
         y = Squeeze<axes = [1]>(d)  z = Unsqueeze<axes = [0]>(c)  j = test.LowBits(i) }"""
@@ -111,8 +117,25 @@ def test_control_flow_and_sequences_stay_and_may_read_a_lowered_nodes_result():
     theirs, ours = on_onnx_runtime(parse(text)), nputwin.InferenceSession(parse(text), engine="reference")
     for feed in ({"x": numbers(5), "c": np.array(c)} for c in (True, False)):
         assert_alike(theirs(feed)[0], ours.run(["y"], feed)[0], 1e-6)
-    with refusal(nputwin.Unsupported, "(If)", "subgraph holds NPUFastGelu"):
-        lower_model(parse(text.replace("Neg", "npu.NPUFastGelu")))
+
+
+@pytest.mark.parametrize("bits", ["Identity", "test.LowBits"])  # the second raises the opset
+def test_nodes_inside_loops_and_branches_are_lowered(bits):
+    text = """(float[n, 4] x, float[4] g, int64 count) => (float[n, 4] y) {
+        y = Loop(count, "", x) <body = turn (int64 i, bool go, float[m, 4] a) => (bool again, float[m, 4] d) {
+            again = Identity(go)  one = Constant<value = int64 {1}>()  j = BITS(i)  first = Less(j, one)
+            b = npu.NPURmsNorm(a, g)
+            d = If(first) <then_branch = t () => (float[m, 4] p) { p = npu.NPUFastGelu(b) },
+                else_branch = e () => (float[m, 4] q) { r = ReduceMean<axes = [0]>(b)  q = Sub(b, r) }>
+        }> }"""
+    feeds = [{"x": numbers(n, 4), "g": numbers(4), "count": np.array(count)} for n, count in ((3, 3), (2, 1))]
+    assert_same_outputs(parse(text.replace("BITS", bits), 13), *feeds, tolerance=1e-4)
+
+
+def test_a_tosa_file(tmp_path):
+    (tmp_path / "model.tosa").write_bytes(increment().serialise())
+    plain = lower_model(tmp_path / "model.tosa")
+    assert_alike(on_onnx_runtime(plain)({plain.graph.input[0].name: TOSA_INPUT})[0], TOSA_INPUT + 1)
 
 
 def test_a_source_graph_of_another_dialect():
