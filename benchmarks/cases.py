@@ -15,6 +15,11 @@ CASES = {
     "cgemm": "sip",
     "sip_call": "sip",
     "tosa": "tosa",
+    "models": "models",
+    "attention": "serving",
+    "memory_bound": "serving",
+    "nnrt_mobilenet": "nnrt",
+    **dict.fromkeys(("sip_level_1", "sip_level_2", "cgemm", "sip_call"), "sip"),
     "start_up": "minilm",
     "new_length": "minilm",
 }

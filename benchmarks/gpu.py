@@ -50,9 +50,8 @@ def row(case: str, model: str, peer: Callable[..., object], tensors: list[torch.
 
 def main() -> None:
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}\n")
-    print(
-        "| Case | nputwin (µs) | torch.compile (µs) | Ratio | GB/s | Share of a copy's GB/s |\n|---|---|---|---|---|---|"
-    )
+    print("| Case | nputwin (µs) | torch.compile (µs) | Ratio | GB/s | Share of a copy's GB/s |")
+    print("|---" * 6 + "|")
     for batch, length in [(2, 2048), (1, 4096)]:
         x = (torch.randn(batch, 32, length, length, device="cuda") * 8).half()
         causal = torch.ones(1, 1, length, length, dtype=torch.bool, device="cuda").triu(1)
