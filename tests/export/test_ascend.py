@@ -190,3 +190,13 @@ def test_bfloat16_is_rounded_as_we_round_it():
     assert_alike(
         on_onnx_runtime(model)(feed)[0], nputwin.InferenceSession(model, engine="reference").run(None, feed)[0]
     )
+
+
+def test_a_layer_between_ascends_quantisers_is_lowered_despite_its_standard_name():
+    text = """(float[n, 3, 5, 5] x) => (y) {
+        a = AscendQuant<scale = 9.0, offset = -20.0>(x)  b = Conv<pads = [1, 1, 1, 1]>(a, w)
+        y = AscendDequant(b, s) }"""
+    model, feed = parse(text, 11, w=q(4, 3, 3, 3), s=f(4).view(np.uint32).astype(np.uint64)), {"x": f(2, 3, 5, 5)}
+    assert_alike(
+        on_onnx_runtime(model)(feed)[0], nputwin.InferenceSession(model, engine="reference").run(None, feed)[0]
+    )

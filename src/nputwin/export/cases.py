@@ -47,7 +47,8 @@ class _Answers(Assumptions):
         self._script, self._joins = script, joins
         self._equalities = Assumptions()
         self.asked: list[tuple[Question, bool]] = []
-        self.open: Question | None = None
+        self.open: Question | Expression | None = None
+        """What last raised `Undecided`: a question with no default, or an extent that was wanted as a number."""
 
     def _decide(self, dim: Expression, relation: str, default: bool | None) -> bool:
         known = self._equalities.simplify(dim)
@@ -72,7 +73,8 @@ class _Answers(Assumptions):
     def pin(self, dim: Dim) -> int:
         if isinstance(known := self._equalities.simplify(dim), int):
             return known
-        raise Unsupported(f"it needs {known} as a number, which the model must fix")
+        self.open = known
+        raise Undecided
 
     def lines_up(self, a: Dim, b: Dim) -> bool:
         return a == b if isinstance(a, int) and isinstance(b, int) else True
@@ -104,7 +106,9 @@ def find_cases(
         if next(attempts) == _MOST_ATTEMPTS:
             raise Unsupported("its lowering depends on too many dynamic extents; fix some of them in the model")
         answers = _Answers(script, joins)
-        trace, cases = Trace(answers, read_input), None
+        trace = Trace(answers, read_input)
+        found: Cases | None = None
+        undecided: Question | None = None
         try:
             with trace.active():
                 try:
@@ -112,14 +116,16 @@ def find_cases(
                 except RuleBroken as broken:
                     failures.append(as_error(broken, InvalidModel, call, values))
                 else:
-                    cases = Graph(list(values.values()), live_nodes(trace.graph), trace.graph.outputs)
+                    found = Graph(list(values.values()), live_nodes(trace.graph), trace.graph.outputs)
         except Undecided:
+            if isinstance(answers.open, Expression):
+                raise Unsupported(f"it needs {answers.open} as a number, which the model must fix") from None
             if answers.open is None:
                 raise Unsupported("its lowering needs what only a run can tell") from None
+            undecided = answers.open
         given = [answer for _, answer in answers.asked]
-        found: Cases | None = cases
-        if cases is None and answers.open is not None:
-            found = _fork(answers.open, explore([*given, True]), explore([*given, False]))
+        if undecided is not None:
+            found = _fork(undecided, explore([*given, True]), explore([*given, False]))
         for position in reversed(range(len(script), len(given))):
             question, answer = answers.asked[position]
             other = explore([*given[:position], not answer])
