@@ -19,7 +19,6 @@ CASES = {
     "attention": "serving",
     "memory_bound": "serving",
     "nnrt_mobilenet": "nnrt",
-    **dict.fromkeys(("sip_level_1", "sip_level_2", "cgemm", "sip_call"), "sip"),
     "start_up": "minilm",
     "new_length": "minilm",
 }
