@@ -17,6 +17,7 @@ from nputwin.kernels import KERNELS
 from nputwin.kernels.family import Callee, Fault, Machine
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
+from nputwin.passes.integers import narrow_constants
 from nputwin.passes.products import read_operands_in_place
 from nputwin.passes.quantised import multiply_as_integers
 from nputwin.passes.simplify import simplify
@@ -54,7 +55,8 @@ class CompiledEngine:
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
-        return LinkedPlan(make_plan(read_operands_in_place(self._optimise(graph)), KERNELS, self.machine), self)
+        graph = narrow_constants(read_operands_in_place(self._optimise(graph)))
+        return LinkedPlan(make_plan(graph, KERNELS, self.machine), self)
 
 
 class LinkedPlan:
