@@ -2,5 +2,7 @@
 
 from nputwin.kernels import attention, dot, gather, gemm, map, row
 from nputwin.kernels.family import Kernels
+from nputwin.kernels.ordered import scan, scatter, sort
 
-KERNELS = Kernels((map, gather, row, gemm, dot), {"matmul": True, "dot": False}, attention)
+_ANCHORS = {"matmul": True, "dot": False, "scan": False, "argsort": False, "scatter": False}
+KERNELS = Kernels((map, gather, row, gemm, dot, scan, sort, scatter), _ANCHORS, attention)

@@ -1,7 +1,7 @@
 """The elementwise core operators as vector code."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 
 from nputwin.formats import dtypes
@@ -64,8 +64,8 @@ OPERATIONS: dict[str, tuple[Callable[..., Vector], int]] = {
 """Each operator's code, and its rough cost in vector instructions."""
 
 
-def why_not_fusible(node: Node) -> str | None:
-    """None if the node can be a term of a fused expression."""
+def why_not_compiled(node: Node, anchors: Collection[str]) -> str | None:
+    """None if the node can be a term of a fused expression, or an anchor."""
     for value in (*node.inputs, *node.outputs):
         if value.dtype.kind in ("complex", "string"):
             return f"no kernel takes {value.dtype}"
@@ -76,4 +76,4 @@ def why_not_fusible(node: Node) -> str | None:
         return f"no kernel computes {node.op} in float64"
     if node.op in OPERATIONS or node.op in ("cast", "bitcast", "check", "literal", "iota", "extents"):
         return None
-    return None if node.op in ("gather", "reduce", "concat", "pad") else f"no kernel computes {node.op}"
+    return None if node.op in ("gather", "reduce", "concat", "pad", *anchors) else f"no kernel computes {node.op}"

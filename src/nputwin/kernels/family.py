@@ -14,7 +14,7 @@ from nputwin.jit.function import Function, Index
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector
-from nputwin.kernels.group import Group
+from nputwin.kernels.group import Access, Group
 
 
 class Word(NamedTuple):
@@ -28,6 +28,18 @@ class Address(NamedTuple):
 
     position: int
     dtype: DType
+
+
+class Strided(NamedTuple):
+    """An `Access` whose strides are all read at launch."""
+
+    address: Address
+    strides: tuple[Word, ...]
+
+    def at(self, k: "TiledFunction", position: Sequence[Vector]) -> Pointer:
+        """The element at this position of the leading axes."""
+        steps = (place * k.read(stride) for place, stride in zip(position, self.strides, strict=False))
+        return k.pointer(self.address) + sum(steps)
 
 
 class Fault(NamedTuple):
@@ -55,6 +67,9 @@ class Tiling:
 
     def stride(self, stride: Dim, compiled_in: Sequence[int] = (0,)) -> Word | int:
         return stride if isinstance(stride, int) and stride in compiled_in else self.word(stride)
+
+    def strided(self, access: Access) -> Strided:
+        return Strided(self.address(access.buffer, access.offset), self.words_for(access.strides))
 
     def address(self, buffer: Value | None, offset: Dim) -> Address:
         assert buffer is not None

@@ -92,7 +92,7 @@ def describe(group: Group, tiling: Tiling, vector_axis: int) -> Formula:
         elif term.op == "check":
             word, attributes = tiling.word(Fault(partial(_broken_check, term.node))), ()
         elif term.op == "bound":
-            word = tiling.word(Fault(partial(_bad_index, term.node, group.terms[term.operands[1]].access)))
+            word = tiling.word(Fault(partial(bad_index, term.node, group.terms[term.operands[1]].access)))
         return Instruction(term.op, term.dtype, term.operands, attributes, term.access and place(term.access), word)
 
     rank = len(group.extents)
@@ -107,6 +107,6 @@ def _broken_check(node: Node | None, found: int, bindings: Bindings) -> Error:
     return broken_check(node.attributes["rule"], found)._at(str(node.source or ""))
 
 
-def _bad_index(node: Node | None, extent: Access | None, found: int, bindings: Bindings) -> Error:
+def bad_index(node: Node | None, extent: Access | None, found: int, bindings: Bindings) -> Error:
     assert node is not None and extent is not None
     return index_out_of_range(found, bindings(extent.offset))._at(str(node.source or ""))

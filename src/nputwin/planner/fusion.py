@@ -16,7 +16,7 @@ from typing import NamedTuple
 from nputwin.formats.dtypes import DType
 from nputwin.graph.core import Graph, Node, Value
 from nputwin.graph.dims import Dim, Shape, estimate, is_literal, product
-from nputwin.kernels.arithmetic import why_not_fusible
+from nputwin.kernels.arithmetic import why_not_compiled
 from nputwin.kernels.group import Access
 from nputwin.ops.core import CORE
 from nputwin.planner.indexing import Affine, IndexMap, along, axes_used, dense, in_order, through_view
@@ -99,7 +99,7 @@ class _Fusion:
         readers = self._readers.pop(node.output, {})
         if CORE[node.op].kind == "view":
             self._pass_through(node, readers)
-        elif node.op not in self._anchors and (reason := why_not_fusible(node)):
+        elif reason := why_not_compiled(node, self._anchors):
             self.steps.append(Uncompiled((position, 0), node, reason))
             for value in node.inputs:
                 self.need_in_memory(value, (position, 0))

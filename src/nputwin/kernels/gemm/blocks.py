@@ -12,7 +12,7 @@ from nputwin.jit.function import Function
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_most
-from nputwin.kernels.family import Address, Callee, Kernel, Launch, Machine, Tiling, Word
+from nputwin.kernels.family import Callee, Kernel, Launch, Machine, Strided, Tiling, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.gemm.micro import DEPTH_BLOCK, Arguments, Layout, Multiply, register_block
 from nputwin.kernels.gemm.weights import packed_weights
@@ -106,18 +106,13 @@ def tile_product(group: Group, machine: Machine) -> tuple[Launch, Cut]:
     tiling = Tiling()
     formula = describe(group, tiling, len(group.extents) - 1)
     multiply = tiling.word(Callee(Multiply(dtype, a.buffer.dtype, b_dtype, is_dense, layout)))
-    left, right = (_Matrix(tiling.address(x.buffer, x.offset), tiling.words_for(x.strides)) for x in (a, b))
+    left, right = tiling.strided(a), tiling.strided(b)
     words = map(tiling.words_for, (group.extents, terms, term_strides, (b_step, height, width, *counts)))
     routine = Gemm(formula, dtype, multiply, left, right, *words)
     scratch = (height * (width + LANES) + DEPTH_BLOCK * block.width) * dtype.itemsize + 8 * (height + runs)
     cycles = height * width * (runs * terms[-1] + formula.cost) // 16
     launch = Launch(routine, tiling, dims.product((*batch, *counts)), cycles, scratch)
     return launch, Cut(dims.product(batch), rows, height, *counts)
-
-
-class _Matrix(NamedTuple):
-    address: Address
-    strides: tuple[Word, ...]
 
 
 def _offset(position: list[Vector], strides: list[Vector]) -> Vector | int:
@@ -129,8 +124,8 @@ class Gemm:
     formula: Formula
     dtype: DType
     multiply: Word
-    a: _Matrix
-    b: _Matrix
+    a: Strided
+    b: Strided
     extents: tuple[Word, ...]
     terms: tuple[Word, ...]
     term_strides: tuple[Word, ...]
