@@ -4,7 +4,7 @@ import onnx
 import pytest
 from typer.testing import CliRunner
 
-from nputwin.cli import app
+from nputwin.cli.app import app
 from nputwin.dialects.ascend import dialect
 from nputwin.dialects.ascend.limits import LIMITS
 from tests.support import parse
