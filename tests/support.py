@@ -101,7 +101,8 @@ def special_values(dtype):
     if dtype.kind == "f":
         info = np.finfo(dtype)
         sizes = [0, info.smallest_subnormal, info.tiny, 0.5, 1, 1.5, 2, 2.5, 3, 127.5, 2**31, 2**63, info.max, np.inf]
-        return np.array([*sizes, *(-float(size) for size in sizes), np.nan], dtype)
+        with np.errstate(over="ignore"):
+            return np.array([*sizes, *(-float(size) for size in sizes), np.nan], dtype)
     info = np.iinfo(dtype)
     values = [info.min, info.min + 1, -7, -1, 0, 1, 2, 7, info.bits - 1, info.bits, info.max - 1, info.max]
     return np.array([value for value in values if value >= info.min], dtype)

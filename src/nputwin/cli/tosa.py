@@ -4,6 +4,7 @@ It uses argparse: a test runner starts it once for each test, and Typer takes lo
 """
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -126,5 +127,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
+def command() -> None:
+    """As a process of its own, which is too short for looking for garbage to pay, in the run or at the exit."""
+    gc.set_threshold(500_000)
+    status = main()
+    gc.freeze()
+    sys.exit(status)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    command()

@@ -26,6 +26,8 @@ from nputwin.ops.tensor import (
 
 Axes = int | Iterable[int] | None
 
+_NARROWER = {dtypes.float32: (dtypes.float16, dtypes.bfloat16), dtypes.int32: (dtypes.int8, dtypes.uint8, dtypes.int16)}
+
 equal, maximum, minimum, power = (partial(apply, op) for op in ("equal", "maximum", "minimum", "power"))
 sqrt, exp, log, tanh, erf = (partial(apply, op) for op in ("sqrt", "exp", "log", "tanh", "erf"))
 sin, cos, floor, ceil, rint = (partial(apply, op) for op in ("sin", "cos", "floor", "ceil", "rint"))
@@ -194,8 +196,8 @@ def cumulative_sum(x: Tensor, axis: int) -> Tensor:
 
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
-    """NumPy's `matmul`. b may be a narrow float where a is float32."""
-    if not (a.dtype is dtypes.float32 and b.dtype in (dtypes.float16, dtypes.bfloat16)):
+    """NumPy's `matmul`. b may be narrower where a is float32 or int32, so that weights stay small."""
+    if b.dtype not in _NARROWER.get(a.dtype, ()):
         common_dtype(a, b)
     require(a.rank and b.rank, "a matrix product takes no scalars", a=a, b=b)
     require(a.dtype.is_float or a.dtype.is_integer, "a matrix product takes numbers", a=a)
@@ -210,7 +212,14 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 def integer_matmul(a: Tensor, b: Tensor) -> Tensor:
     """`matmul` of integers that fit int16, such as 8-bit values less their zero points, summed in wrapping int32."""
-    return matmul(cast(cast(a, dtypes.int16), dtypes.int32), cast(cast(b, dtypes.int16), dtypes.int32))
+    return matmul(cast(cast(a, dtypes.int16), dtypes.int32), small_integers(b))
+
+
+def small_integers(x: Tensor) -> Tensor:
+    """Integers that fit int16, in 8 bits if that is what they were widened from."""
+    maker = x.value.producer
+    source = Tensor(maker.inputs[0]) if maker is not None and maker.op == "cast" and x.dtype.bits >= 16 else x
+    return source if source.dtype in (dtypes.int8, dtypes.uint8) else cast(x, dtypes.int16)
 
 
 def call(function: Callable[..., Any], operands: Sequence[Tensor], results: Sequence[TensorType]) -> list[Tensor]:

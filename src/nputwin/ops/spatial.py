@@ -83,7 +83,7 @@ def convolve(
     rule = "the groups must divide the outputs, and each must have as many input channels as the weights"
     require(fits, rule, x=x, weights=weights, groups=groups)
     is_exact = x.dtype.is_integer
-    x = cast(x, dtypes.int16) if is_exact else widen(x)
+    x, weights = (cast(x, dtypes.int16), fn.small_integers(weights)) if is_exact else (widen(x), weights)
     taps = windows(pad(x, [(0, 0), *padding, (0, 0)]), kernel, strides, dilations)
     positions, count, width = taps.shape[: -1 - len(kernel)], len(kernel), outputs // groups
     if depth == 1 and groups > 1:
@@ -93,7 +93,7 @@ def convolve(
         return fn.move_axis(sums, 0, -1).reshape(*positions, outputs)
     a = fn.move_axis(taps.reshape(*taps.shape[:-1], groups, depth), -2, 0)
     b = fn.move_axis(weights.reshape(math.prod(kernel) * depth, groups, width), 1, 0)
-    b = fn.unsqueeze(cast(b, dtypes.int16) if is_exact else b, *range(1, len(positions)))
+    b = fn.unsqueeze(b, *range(1, len(positions)))
     sums = (fn.integer_matmul if is_exact else fn.matmul)(a.reshape(*a.shape[: -1 - count], b.shape[-2]), b)
     return fn.move_axis(sums, 0, -2).reshape(*positions, outputs)
 

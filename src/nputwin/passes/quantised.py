@@ -28,6 +28,8 @@ class _Dequantised(NamedTuple):
 
 
 def multiply_as_integers(graph: Graph) -> Graph:
+    if not any(node.op == "matmul" and _dequantised(node.inputs[0]) for node in graph.nodes):
+        return graph
     rewriter = Rewriter(graph)
 
     def moved(operand: _Dequantised) -> Value:
@@ -41,7 +43,7 @@ def multiply_as_integers(graph: Graph) -> Graph:
         if node.op == "matmul" and isinstance(depth := inputs[0].shape[-1], int) and 0 < depth <= _LONGEST_SUM:
             a, b = map(_dequantised, inputs)
             if a and b and (row_scale := _one_scale(a)) and (column_scale := _column_scales(b)):
-                factors = [rewriter.cast(moved(operand), dtypes.int32, node) for operand in (a, b)]
+                factors = [rewriter.cast(moved(a), dtypes.int32, node), moved(b)]
                 result = rewriter.cast(rewriter.add("matmul", factors, node)[0], dtypes.float32, node)
                 (row_scale,) = rewriter.add("reshape", [row_scale], node, shape=())
                 parts = rewriter.add("broadcast", [row_scale], node, shape=column_scale.shape)

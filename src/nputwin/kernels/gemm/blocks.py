@@ -91,9 +91,10 @@ def tile_product(group: Group, machine: Machine) -> tuple[Launch, Cut]:
     runs, block, is_dense = dims.product(terms[:-1]), register_block(machine.target, dtype), term_strides[-1] == 1
 
     layout: Layout = "rows" if is_literal(b.strides[-1], 1) else "columns" if is_literal(b_step, 1) else "strided"
-    b_dtype, in_pairs = b.buffer.dtype, is_dense and (a.buffer.dtype, dtype) == (dtypes.int16, dtypes.int32)
+    in_pairs = is_dense and (a.buffer.dtype, dtype) == (dtypes.int16, dtypes.int32)
     if packed := packed_weights(b, b_step, (runs, terms[-1], columns), block.width, in_pairs, machine):
         b, layout = Access(packed, 0, (*b.strides[:-1], packed.shape[1])), "pairs" if in_pairs else "packed"
+    assert b.buffer is not None
 
     row_blocks = dims.ceil_div(rows, _MOST_ROWS)
     height = dims.round_up(dims.ceil_div(rows, dims.maximum(row_blocks, 1)), block.rows)
@@ -105,7 +106,7 @@ def tile_product(group: Group, machine: Machine) -> tuple[Launch, Cut]:
 
     tiling = Tiling()
     formula = describe(group, tiling, len(group.extents) - 1)
-    multiply = tiling.word(Callee(Multiply(dtype, a.buffer.dtype, b_dtype, is_dense, layout)))
+    multiply = tiling.word(Callee(Multiply(dtype, a.buffer.dtype, b.buffer.dtype, is_dense, layout)))
     left, right = tiling.strided(a), tiling.strided(b)
     words = map(tiling.words_for, (group.extents, terms, term_strides, (b_step, height, width, *counts)))
     routine = Gemm(formula, dtype, multiply, left, right, *words)

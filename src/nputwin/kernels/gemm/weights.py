@@ -1,7 +1,5 @@
 """Packing constant right operands, once for all of a session's plans."""
 
-import math
-
 import numpy as np
 
 from nputwin.formats.dtypes import Array
@@ -29,18 +27,22 @@ def packed_weights(
         return None
     key = (b.buffer, *numbers, width, in_pairs)
     if key not in machine.packed:
-        bits = np.ascontiguousarray(data).reshape(-1)[offset:].view(f"i{data.itemsize}")
+        bits = np.ascontiguousarray(data).reshape(-1)[offset:].view(data.dtype if in_pairs else f"i{data.itemsize}")
         strides = (step * data.itemsize, column_stride * data.itemsize)
         matrix = np.lib.stride_tricks.as_strided(bits, (runs * length, columns), strides)
-        if in_pairs and not np.array_equal(matrix, matrix.astype(np.int16)):
+        if in_pairs and data.itemsize > 2 and not np.array_equal(matrix, matrix.astype(np.int16)):
             return None
-        panels = pack_weights(_paired(matrix, runs, length) if in_pairs else matrix, width).view(data.dtype)
+        panels = (
+            pack_weights(_paired(matrix, runs, length), width)
+            if in_pairs
+            else pack_weights(matrix, width).view(data.dtype)
+        )
         machine.packed[key] = Value(TensorType.of(panels), data=panels)
     return machine.packed[key]
 
 
 def _paired(matrix: Array, runs: int, length: int) -> Array:
-    shape = (runs, (length + 1) // 2, matrix.shape[1])
-    terms, pairs = matrix.reshape(runs, length, shape[2]), np.zeros((*shape, 2), np.int16)
-    pairs[..., 0], pairs[:, : length // 2, :, 1] = terms[:, ::2], terms[:, 1::2]
-    return pairs.view(np.int32).reshape(math.prod(shape[:2]), shape[2])
+    columns, pairs = matrix.shape[1], (length + 1) // 2
+    terms = np.zeros((columns, runs, 2 * pairs), np.int16)
+    terms[..., :length] = matrix.T.reshape(columns, runs, length)
+    return terms.view(np.int32).reshape(columns, runs * pairs).T
