@@ -84,6 +84,7 @@ def test_sdot_counts_every_element_once(length):
     assert sip.sdot(x[:length], y[::-2]) == np.dot(x[:length].astype(np.float64), y[::-2])
 
 
+@pytest.mark.cpu_only
 def test_sdot_is_chosen_by_its_kernel_and_refused_with_a_reason():
     dot, x = Lowering(lambda x, y: emit("dot", x, y)), np.ones(8, np.float32)
     assert set(dot.kernels(x, x)) == {"dot"}
@@ -169,6 +170,7 @@ def test_torch_tensors_are_updated_in_place():
     assert sip.cscal(1j, x) is x and x.tolist() == [-2 + 1j, -3]
 
 
+@pytest.mark.cpu_only
 def test_large_operands_are_not_copied():
     n = 700
     a, s, z, x = complex_(n, n), real(n, n), complex_(n), real(n)
@@ -188,6 +190,7 @@ def test_large_operands_are_not_copied():
         assert peak < s.nbytes / 10
 
 
+@pytest.mark.cpu_only
 def test_each_large_operand_is_read_by_one_compiled_kernel():
     x, z, a, one = real(9), complex_(9).view(np.uint64), complex_(9, 9).view(np.uint64), np.array(1, np.float32)
     assert Lowering(vectors.swap, outputs=2).kernels(x, x) == ["map"]

@@ -66,11 +66,11 @@ class Point:
         return self.values[number]
 
     def store(self, number: int, place: Place) -> None:
-        pointer, stride = self._locate(place)
+        pointer, stride = self.locate(place)
         # Only an axis of extent 1 has no stride, and then the strip has one position.
         pointer.store_strip(self.strip, self.value(number), 1 if isinstance(stride, int) and stride == 0 else stride)
 
-    def _locate(self, place: Place) -> tuple[Any, Index]:
+    def locate(self, place: Place) -> tuple[Any, Index]:
         """Where the strip starts, and its stride. Outer axes are added first, so that LLVM can hoist them."""
         strides, axes = self._strides[place], place.axes()
         offset = sum(position * strides[axis] for axis, position in self.position.items() if axis in axes)
@@ -82,7 +82,7 @@ class Point:
             bits = self.k.read(step.word) if step.word else self.k.constant(attributes["bits"])
             return _from_bits(bits.to(dtypes.unsigned_like(step.dtype)), step)
         if step.place is not None:
-            start, stride = self._locate(step.place)
+            start, stride = self.locate(step.place)
             steps = None if isinstance(stride, int) and stride == 0 else self._lane_numbers() * stride
             if step.op == "index":
                 return start if steps is None else start + steps

@@ -91,6 +91,7 @@ def test_a_loop_that_never_runs_gives_copies_and_empty_stacks(count, engine):
     assert (stack.dtype, len(stack), stack.shape[2:]) == (np.float32, 0, (3,))
 
 
+@pytest.mark.cpu_only
 def test_a_loops_body_is_planned_once_and_explained(plans):
     session = nputwin.InferenceSession(parse(RECURRENCE, w=W))
     assert [x.shape for x in session.get_outputs()] == [["n", 3], [None, "n", 3], [None, "n", 3]]

@@ -12,7 +12,7 @@ from nputwin.jit.function import Function, Strip
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_most, select
 from nputwin.kernels.arithmetic import OPERATIONS
-from nputwin.kernels.cuda.threads import WARP, Grid, Thread, lanes_for
+from nputwin.kernels.cuda.threads import WARP, Grid, Thread, dense_places, lanes_for
 from nputwin.kernels.family import Launch, Tiling, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
@@ -24,10 +24,12 @@ from nputwin.ops.reductions import identity
 
 _BLOCK, _LARGEST_BLOCK = 128, 1024
 _TEAM_LIMITS = (256, 512, _LARGEST_BLOCK)
-_STRIPS = (4, 8)
+_STRIPS = (4, 7)
 """For each thread: enough loads in flight to hide their latency, and few enough registers to keep many threads."""
 _MOST_HELD = 32
 """Elements for each thread; more would spill."""
+_ROWS_AHEAD = 4
+"""Measured on an H100: rows asked for much earlier leave the cache before their turn."""
 _LONGEST_SERIAL_ROW = 512
 
 
@@ -80,6 +82,14 @@ class Rows:
 
         firsts = [(member + team * strip) * self.lanes for strip in range(self.held)]
         held = [(point_at(at_most(first, length - self.lanes)), first < length) for first in firsts]
+
+        # A large team has too few registers to keep its loads in flight, so it first asks for a row to be cached.
+        if self.most_threads > _TEAM_LIMITS[0]:
+            later = dict(enumerate(unravel(at_most(number + _ROWS_AHEAD, math.prod(outer) - 1), outer)))
+            for point, _ in held:
+                for _, place in dense_places(formula, max(formula.inner)):
+                    if place.axes() - formula.inner and all(place is not stored for _, stored in formula.stores):
+                        k.prefetch(point.at(later).locate(place)[0])
 
         def strips() -> Iterator[tuple[Point, Vector | None]]:
             for point, exists in held:

@@ -89,6 +89,12 @@ class Thread(TiledFunction):
     def barrier(self) -> None:
         intrinsic(self.builder, "nvvm.barrier0", [], ir.VoidType())
 
+    def prefetch(self, pointer: Pointer) -> None:
+        """Into the second-level cache. LLVM's own intrinsic is only for the newest GPUs, though all have this."""
+        self.builder.asm(
+            ir.FunctionType(ir.VoidType(), [_I64]), "prefetch.global.L2 [$0];", "l", [pointer.address.ir], True
+        )
+
     def shared(self, dtype: DType, length: int) -> Pointer:
         """An array that the block's threads share."""
         type_ = ir.ArrayType(llvm_type(dtypes.unsigned_like(dtype)), length)
