@@ -27,7 +27,8 @@ def sink_views(graph: Graph) -> Graph:
             return [transposed(inputs[0], attributes["order"], node)]
         first, last = (0, rank - 1, *range(1, rank - 1)), (0, *range(2, rank), 1)
         is_free = CORE[node.op].kind == "elementwise" or node.op == "concat"
-        if is_free and rank >= 3 and any(_made_by(x, "transpose").get("order") == first for x in inputs):
+        # At rank 3 the two orders are the same, and such a transpose is as likely to lead to the layout that is wanted.
+        if is_free and rank >= 4 and any(_made_by(x, "transpose").get("order") == first for x in inputs):
             if node.op == "concat":
                 attributes["axis"] = first[attributes["axis"]]
             (result,) = rewriter.add(node.op, [transposed(x, last, node) for x in inputs], node, **attributes)
