@@ -13,7 +13,7 @@ from benchmarks.timing import US, Result
 def table_row(threads: int, result: Result) -> str:
     ratios, peer = result.ratios, result.best_peer
     ratio = ratios[len(ratios) // 2]
-    verdict = "" if result.limit is None else f"≤ {result.limit:g}, {'met' if ratio <= result.limit else 'MISSED'}"
+    verdict = "" if result.limit is None else f"≤ {result.limit:.3g}, {'met' if ratio <= result.limit else 'MISSED'}"
     times = f"{1000 * result.median(US):.1f} | {peer}: {1000 * result.median(peer):.1f}"
     return f"| {result.case} | {threads} | {times} | {ratio:.2f} ({ratios[0]:.2f}–{ratios[-1]:.2f}) | {verdict} |"
 
