@@ -1,5 +1,6 @@
 """Reading an ONNX file into a source graph."""
 
+import io
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -9,11 +10,11 @@ from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped,unused-ignore]
-from onnx import external_data_helper, numpy_helper
 
 from nputwin.dialects import registry
+from nputwin.dialects.onnx import wire
 from nputwin.dialects.onnx.schema import dtype_of
+from nputwin.dialects.onnx.weights import Weights
 from nputwin.errors import Error, InvalidInput, InvalidModel, LimitExceeded
 from nputwin.formats.dtypes import Array
 from nputwin.graph.dims import Dim, symbol
@@ -27,7 +28,8 @@ def read_onnx(model: object) -> SourceGraph:
     """`model` is a path, a file's bytes or a `ModelProto`. Only a path can have external data."""
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     try:
-        graph = _read_model(_parse(path or model), None if path is None else str(path.absolute().parent))
+        proto, taken = _parse(path or model)
+        graph = _read_model(proto, Weights(path, taken))
         graph.sort()
         if any(node.op_type == "AscendQuant" for node in graph.nodes):
             from nputwin.dialects.ascend.rewrite import retarget_integer_layers  # other models need none of Ascend
@@ -39,29 +41,28 @@ def read_onnx(model: object) -> SourceGraph:
     return graph
 
 
-def _parse(model: object) -> onnx.ModelProto:
+def _parse(model: object) -> tuple[onnx.ModelProto, dict[bytes, Array]]:
     if isinstance(model, onnx.ModelProto):
-        return model
-    if not isinstance(model, Path | bytes | bytearray | memoryview):
+        return model, {}
+    if isinstance(model, bytes | bytearray | memoryview):
+        return wire.parse(io.BytesIO(bytes(model)))
+    if not isinstance(model, Path):
         raise InvalidInput(f"model must be a path, bytes or an onnx.ModelProto, not {type(model).__name__}")
     try:
-        # NumPy reads into huge pages, which halves the time to load a large file.
-        data: Any = np.fromfile(model, np.uint8).data if isinstance(model, Path) else bytes(model)
-        return onnx.ModelProto.FromString(data)
+        with model.open("rb") as file:
+            return wire.parse(file if file.seekable() else io.BytesIO(file.read()))
     except OSError as error:
         raise InvalidInput(f"cannot be read: {error.strerror}") from None
-    except DecodeError:
-        raise InvalidModel("is not a whole ONNX model: it is truncated, corrupt or of another format") from None
 
 
-def _read_model(model: onnx.ModelProto, folder: str | None) -> SourceGraph:
+def _read_model(model: onnx.ModelProto, weights: Weights) -> SourceGraph:
     if not model.HasField("graph") or not model.opset_import:
         raise InvalidModel("is not a whole ONNX model: it has no graph or no opset imports")
     if not model.graph.output:
         raise InvalidModel("the graph has no outputs")
     functions = {(_domain(x.domain), x.name, x.overload): x for x in model.functions}
     # Files before IR version 4 had to list every weight as an input.
-    return _Scope(_versions(model), folder, functions).graph(model.graph, has_defaults=model.ir_version >= 4)
+    return _Scope(_versions(model), weights, functions).graph(model.graph, has_defaults=model.ir_version >= 4)
 
 
 def read_function(
@@ -71,7 +72,7 @@ def read_function(
     pairs = zip(function.input, node.inputs, strict=False)
     inputs = {formal: PartialType() for formal, actual in pairs if actual}
     names = {formal: "" for formal in function.input if formal not in inputs}
-    scope = _Scope(_versions(function), None, {}, names, node_prefix=f"{node.label}/")
+    scope = _Scope(_versions(function), Weights(), {}, names, node_prefix=f"{node.label}/")
     scope.attributes = scope.read_attributes(attributes)
     outputs = [
         formal if actual else f"{formal}:absent" for formal, actual in zip(function.output, node.outputs, strict=False)
@@ -87,7 +88,7 @@ class _Scope:
     """What nodes' names and attributes mean: in the model itself, or in one call of a function."""
 
     versions: dict[str, int]
-    folder: str | None
+    weights: Weights
     functions: dict[tuple[str, str, str], onnx.FunctionProto]
     names: dict[str, str] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
@@ -99,8 +100,8 @@ class _Scope:
         return self.names.get(name, name and self.value_prefix + name)
 
     def graph(self, proto: onnx.GraphProto, has_defaults: bool = False) -> SourceGraph:
-        constants = {self._name(x.name): _read_tensor(x, self.folder) for x in proto.initializer}
-        constants |= {self._name(x.values.name): _read_sparse(x, self.folder) for x in proto.sparse_initializer}
+        constants = {self._name(x.name): self.weights.dense(x) for x in proto.initializer}
+        constants |= {self._name(x.values.name): self.weights.sparse(x) for x in proto.sparse_initializer}
         inputs = {self._name(x.name): _read_type(x.type) for x in proto.input}
         graph = SourceGraph({n: x for n, x in inputs.items() if has_defaults or n not in constants}, {}, [], constants)
         self.add_nodes(proto.node, graph)
@@ -144,7 +145,7 @@ class _Scope:
                 graph.nodes.append(_copy(names[formal], actual))
         _Scope(
             self.versions | _versions(function),
-            self.folder,
+            self.weights,
             self.functions,
             names,
             self.read_attributes(function.attribute_proto) | node.attributes,
@@ -167,9 +168,9 @@ class _Scope:
     def _convert(self, item: Any) -> Any:
         match item:
             case onnx.TensorProto():
-                return _read_tensor(item, self.folder)
+                return self.weights.dense(item)
             case onnx.SparseTensorProto():
-                return _read_sparse(item, self.folder)
+                return self.weights.sparse(item)
             case onnx.GraphProto():
                 return self.graph(item)
             case onnx.TypeProto():
@@ -212,36 +213,3 @@ def _read_dim(dim: Any) -> "Dim | None":
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
     return symbol(dim.dim_param) if dim.dim_param else None
-
-
-def _read_tensor(tensor: onnx.TensorProto, folder: str | None) -> Array:
-    try:
-        dtype_of(tensor.data_type)
-        if any(dim < 0 for dim in tensor.dims):
-            raise InvalidModel(f"its shape {list(tensor.dims)} has a negative extent")
-        if external_data_helper.uses_external_data(tensor):
-            if folder is None:
-                raise InvalidModel("its data is in another file, so the model must be loaded by its path")
-            stored, tensor = tensor, onnx.TensorProto()  # the copy takes the bytes, so that they are not held twice
-            tensor.CopyFrom(stored)
-        return numpy_helper.to_array(tensor, folder or "")
-    except (Error, ValueError, TypeError, OSError, onnx.checker.ValidationError) as error:
-        raise InvalidModel(f"tensor {tensor.name!r} cannot be read: {error}") from None
-
-
-def _read_sparse(sparse: onnx.SparseTensorProto, folder: str | None) -> Array:
-    """As a dense array. An index is a position in the flattened tensor, or a row of coordinates."""
-    values, indices = (_read_tensor(x, folder) for x in (sparse.values, sparse.indices))
-    try:
-        dense = (
-            np.full(tuple(sparse.dims), "", object) if values.dtype == object else np.zeros(sparse.dims, values.dtype)
-        )
-        if values.shape != indices.shape[:1]:
-            raise ValueError(f"it has values of shape {list(values.shape)} and indices of {list(indices.shape)}")
-        target, places = (dense.reshape(-1), [indices]) if indices.ndim == 1 else (dense, list(indices.T))
-        dense.reshape(-1)[np.ravel_multi_index(places, target.shape)] = values
-    except (ValueError, TypeError) as error:
-        raise InvalidModel(f"sparse tensor {sparse.values.name!r} cannot be read: {error}") from None
-    except MemoryError as error:
-        raise LimitExceeded(f"sparse tensor {sparse.values.name!r} is too large to be made dense: {error}") from None
-    return dense
