@@ -4,12 +4,13 @@ import ctypes
 import os
 import sys
 import threading
-from functools import cache
+from queue import SimpleQueue
 
 import numpy as np
 
 from nputwin.formats.dtypes import Array
 from nputwin.jit.compiler import address_of
+from nputwin.jit.quota import processor_quota
 from nputwin.jit.scheduler import LINE_WORDS, UNFINISHED, Caller, Job, Worker
 from nputwin.jit.target import host_target
 
@@ -21,8 +22,9 @@ _ENDLESS = 1 << 62
 
 
 def available_threads() -> int:
-    """The processors that this process may run on."""
-    return min(MOST_THREADS, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
+    """The processors that this process may run on, or as many as its quota of time can keep busy."""
+    processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(processors, processor_quota() or processors, MOST_THREADS)
 
 
 def _give_way_address() -> int:
@@ -39,7 +41,7 @@ class Pool:
         self._give_way = _give_way_address()
         self._mailboxes = np.zeros((MOST_THREADS, LINE_WORDS), np.int64)
         self._address = self._mailboxes.ctypes.data
-        self._alarms: list[threading.Event] = []
+        self._alarms: list[SimpleQueue[None]] = []  # Ctrl-C can leave an Event locked, but not one of these
         self._growing = threading.Lock()
 
     def run(self, job: Array, address: int, helpers: int) -> None:
@@ -59,28 +61,33 @@ class Pool:
     def _rouse(self, helpers: int) -> None:
         with self._growing:
             while (worker := len(self._alarms)) < helpers:
-                arguments = (worker, alarm := threading.Event())
+                # Listed first: after Ctrl-C, a mailbox without a worker is harmless, and one with two is not.
+                self._alarms.append(SimpleQueue())
                 try:
-                    threading.Thread(target=self._serve, args=arguments, name=f"nputwin-{worker}", daemon=True).start()
+                    threading.Thread(target=self._serve, args=(worker,), name=f"nputwin-{worker}", daemon=True).start()
                 except RuntimeError:  # the system allows no more threads, and fewer can do the same job
+                    self._alarms.pop()
                     break
-                self._alarms.append(alarm)
         for alarm in self._alarms[:helpers]:
-            if not alarm.is_set():
-                alarm.set()
+            if alarm.empty():
+                alarm.put(None)
 
-    def _serve(self, worker: int, alarm: threading.Event) -> None:
-        """The alarm is set for a worker that is awake too: it may be about to sleep, and must then spin once more."""
+    def _serve(self, worker: int) -> None:
+        """The alarm rings for a worker that is awake too: it may be about to sleep, and must then spin once more."""
         while True:
-            alarm.clear()
             self._serve_natively(self._mailboxes[worker].ctypes.data, self._give_way)
-            alarm.wait()
+            self._alarms[worker].get()
 
 
-@cache
+_pools: list[Pool] = []
+
+
 def shared_pool() -> Pool:
-    return Pool()
+    """Threads that arrive together may each make a pool, but all use the first, so no other starts workers."""
+    if not _pools:
+        _pools.append(Pool())
+    return _pools[0]
 
 
 if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
-    os.register_at_fork(after_in_child=shared_pool.cache_clear)
+    os.register_at_fork(after_in_child=_pools.clear)
