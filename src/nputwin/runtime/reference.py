@@ -10,6 +10,7 @@ from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Bindings
 from nputwin.ops.core import CORE, evaluate
+from nputwin.passes.log_sums import keep_digits_of_log_sums
 from nputwin.passes.rewrite import live_nodes
 from nputwin.passes.widen import widen_to_float64
 from nputwin.planner.plan import source_names
@@ -19,10 +20,12 @@ from nputwin.runtime.engine import StepSummary
 @dataclass
 class ReferenceEngine:
     in_float64: bool = False
+    strict: bool = True
     symbolic: bool = False
 
     def prepare(self, graph: Graph) -> "Interpreter":
         graph = widen_to_float64(graph) if self.in_float64 else Graph(graph.inputs, live_nodes(graph), graph.outputs)
+        graph = graph if self.strict else keep_digits_of_log_sums(graph)
         return Interpreter(graph, "the engine is NumPy", Bindings({}))
 
 
