@@ -1,12 +1,16 @@
 """Public models as PyTorch modules with plain tensors in and out, and their export to ONNX."""
 
 import warnings
+from functools import partial
 
 import torch
 import transformers
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 from torch import nn
+
+transformers.logging.set_verbosity_error()  # loading would report between the rows of a benchmark's table
+transformers.logging.disable_progress_bar()
 
 
 def export(module, feed, path, outputs=("logits",), symbolic=None):
@@ -91,6 +95,14 @@ def vit():
     return _Calling(model, lambda model, image: model(image).logits)
 
 
+def bert(repository):
+    def encode(model, tokens, mask, types):
+        bias = torch.where(mask[:, None, None].bool(), 0.0, torch.finfo(torch.float32).min)
+        return model(tokens, attention_mask=bias, token_type_ids=types).last_hidden_state
+
+    return _Calling(transformers.BertModel.from_pretrained(repository, add_pooling_layer=False), encode)
+
+
 def gpt2():
     """Takes the tokens, their positions, the mask, and each layer's keys and values; gives logits and the new cache."""
 
@@ -122,3 +134,12 @@ def whisper_decoder():
         return model.proj_out(hidden.last_hidden_state)
 
     return _Calling(_whisper(), decode)
+
+
+MODULES = {
+    "resnet18": partial(ResNet, 18),
+    "resnet50": partial(ResNet, 50),
+    "bert": partial(bert, "google-bert/bert-base-uncased"),
+    **dict.fromkeys(("minilm", "minilm_8x256"), partial(bert, "sentence-transformers/all-MiniLM-L6-v2")),
+    **{build.__name__: build for build in (mobilenet_v2, vit, gpt2, whisper_encoder, whisper_decoder)},
+}
