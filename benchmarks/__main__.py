@@ -3,55 +3,44 @@
 import argparse
 import multiprocessing
 import os
+import sys
+import traceback
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.cases import CASES, measure
-from benchmarks.timing import US, Result
-
-
-def table_row(threads: int, result: Result) -> str:
-    ratios, peer = result.ratios, result.best_peer
-    ratio = ratios[len(ratios) // 2]
-    verdict = "" if result.limit is None else f"≤ {result.limit:.3g}, {'met' if ratio <= result.limit else 'MISSED'}"
-    times = f"{1000 * result.median(US):.1f} | {peer}: {1000 * result.median(peer):.1f}"
-    return f"| {result.case} | {threads} | {times} | {ratio:.2f} ({ratios[0]:.2f}–{ratios[-1]:.2f}) | {verdict} |"
-
-
-def draw(results: list[tuple[int, Result]], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(9, 1 + 0.3 * len(results)), layout="constrained")
-    axes = figure.subplots()
-    for row, (_, result) in enumerate(results):
-        ratios = result.ratios
-        axes.plot([ratios[0], ratios[-1]], [row, row], color="tab:blue", linewidth=1)
-        axes.plot(ratios[len(ratios) // 2], row, "o", color="tab:blue")
-    axes.set_yticks(range(len(results)), [f"{r.case} ({n} thread{'s' * (n > 1)})" for n, r in results])
-    axes.axvline(1, color="grey")
-    axes.set(xscale="log", xlabel="our time / the best peer's (less is better)", ylim=(len(results), -1))
-    figure.savefig(path, dpi=120)
+from benchmarks.cases import CASES, WITH_PARTS, measure
+from benchmarks.table import HEADING, draw, table_row
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", metavar="CASE", help=f"any of {', '.join(CASES)}; default: all")
-    names = parser.parse_args().cases or list(CASES)
-    if unknown := set(names) - CASES.keys():
-        parser.error(f"there is no case {unknown.pop()!r}")
-    results = []
-    for threads in sorted({1, len(os.sched_getaffinity(0))}):
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            results += [(threads, x) for x in process.submit(measure, names, threads).result()]
-    order = [result.case for _, result in results]
-    results.sort(key=lambda entry: order.index(entry[1].case))
-    heading = "| Case | Threads | nputwin (ms) | Best peer (ms) | Ratio (range) | Target |\n|---|---|---|---|---|---|"
-    table = "\n".join([heading, *(table_row(*entry) for entry in results)])
-    folder = Path("build/bench")
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "results.md").write_text(table + "\n", "utf-8")
-    draw(results, folder / "results.png")
-    print(table)
+    processors, parser = len(os.sched_getaffinity(0)), argparse.ArgumentParser(description=__doc__)
+    choices = f"any of {', '.join(CASES)}; default: all. For {', '.join(WITH_PARTS)}, also CASE:PART,PART"
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=choices)
+    parser.add_argument("--threads", type=int, choices=range(1, processors + 1), metavar="N", help="only on so many")
+    parser.add_argument("--check", action="store_true", help="check outputs, time everything once, and write nothing")
+    arguments = parser.parse_args()
+    for name, _, parts in (case.partition(":") for case in arguments.cases):
+        if name not in (WITH_PARTS if parts else CASES):
+            parser.error(f"there is no case {name!r}" + " with parts" * bool(parts))
+
+    print(HEADING, flush=True)
+    results, failed = [], []
+    for case in arguments.cases or CASES:
+        for threads in [arguments.threads] if arguments.threads else sorted({1, processors}):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                try:
+                    results += [(threads, x) for x in process.submit(measure, case, threads, arguments.check).result()]
+                except Exception:  # the other cases' figures are still worth having
+                    traceback.print_exc()
+                    failed.append(case)
+    if results and not arguments.check:
+        order = [result.case for _, result in results]
+        results.sort(key=lambda entry: order.index(entry[1].case))
+        (folder := Path("build/bench")).mkdir(parents=True, exist_ok=True)
+        (folder / "results.md").write_text("\n".join([HEADING, *(table_row(*x) for x in results), ""]), "utf-8")
+        draw(results, folder / "results.png")
+    if failed:
+        sys.exit(f"failed: {', '.join(dict.fromkeys(failed))}")
 
 
 if __name__ == "__main__":

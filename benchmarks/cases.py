@@ -1,32 +1,38 @@
-"""The list of benchmarks, and running some of them on a number of threads."""
+"""Finding the benchmarks, and running one on a number of threads.
 
+A case is any function in this folder whose first parameter is `threads` and that returns `Iterator[Result]`. If it
+has a second, that takes the names of the parts to run.
+"""
+
+import ast
 import os
 from importlib import import_module
+from pathlib import Path
 
-from benchmarks.timing import Result
+from benchmarks import timing
+from benchmarks.table import table_row
 
-CASES = {
-    "minilm": "minilm",
-    "scaled_masked_softmax": "operators",
-    "dequant_swiglu_quant": "operators",
-    "sdot": "operators",
-    "sip_level_1": "sip",
-    "sip_level_2": "sip",
-    "cgemm": "sip",
-    "sip_call": "sip",
-    "tosa": "tosa",
-    "models": "models",
-    "attention": "serving",
-    "memory_bound": "serving",
-    "nnrt_mobilenet": "nnrt",
-    "start_up": "minilm",
-    "new_length": "minilm",
-}
+# Read and not imported, since no library may count the processors before `measure` has chosen them.
+_FOUND = [
+    (path.stem, node)
+    for path in sorted(Path(__file__).parent.glob("*.py"))
+    for node in ast.parse(path.read_bytes()).body
+    if isinstance(node, ast.FunctionDef) and node.returns and ast.unparse(node.returns) == "Iterator[Result]"
+    if [argument.arg for argument in node.args.args[:1]] == ["threads"] and not node.name.startswith("_")
+]
+CASES = {node.name: module for module, node in _FOUND}
+WITH_PARTS = [node.name for _, node in _FOUND if len(node.args.args) > 1]
 
 
-def measure(names: list[str], threads: int) -> list[Result]:
-    """In a new process, which is held to its processors before any library counts them."""
+def measure(case: str, threads: int, checking_only: bool) -> list[timing.Result]:
+    """In a new process. `case` is a name, or `NAME:PART,PART`. Each row is printed as soon as it is measured."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     os.environ.update(OMP_NUM_THREADS=str(threads), OPENBLAS_NUM_THREADS=str(threads))
     os.environ.pop("OPENBLAS_CORETYPE", None)
-    return [result for name in names for result in getattr(import_module(f"benchmarks.{CASES[name]}"), name)(threads)]
+    timing.checking_only = checking_only
+    name, _, parts = case.partition(":")
+    function, results = getattr(import_module(f"benchmarks.{CASES[name]}"), name), []
+    for result in function(threads, parts.split(",")) if parts else function(threads):
+        print(table_row(threads, result), flush=True)
+        results.append(result)
+    return results

@@ -1,19 +1,15 @@
-"""all-MiniLM-L6-v2: a steady run, the first result of a new process, and a sequence length not seen before."""
+"""all-MiniLM-L6-v2: a steady run, and sequence lengths not seen before."""
 
-import os
 import statistics
-import subprocess
-import sys
-import tempfile
+import time
 from collections.abc import Iterator
 
 import numpy as np
 from huggingface_hub import hf_hub_download
 
 import nputwin
-import nputwin.dialects.onnx.reader  # imported now, so that start-up times leave imports aside
-from benchmarks.peers import onnx_runtime
-from benchmarks.timing import US, Result, interleave, seconds
+from benchmarks.peers import ONNX_RUNTIME, onnx_runtime
+from benchmarks.timing import US, Result, count, interleave, rest, seconds
 from nputwin.jit.compiler import counts
 
 
@@ -48,24 +44,21 @@ def new_length(threads: int) -> Iterator[Result]:
     yield Result("MiniLM, a new length near 128", times, 1.1)
 
 
-def start_up(threads: int) -> Iterator[Result]:
-    path = model_path()
-
-    def first_result(runtime: str, cache: str) -> float:
-        command = [sys.executable, "-m", __name__, runtime, path, str(threads)]
-        return float(subprocess.check_output(command, env=os.environ | {"NPUTWIN_CACHE_DIR": cache}))
-
-    cold, warm, theirs = [], [], []
-    for _ in range(5):
-        with tempfile.TemporaryDirectory() as cache:
-            cold.append(first_result(US, cache))
-            theirs.append(first_result("peer", cache))
-            warm.append(first_result(US, cache))
-    yield Result("MiniLM, load and first result, warm cache", {US: warm, "ONNX Runtime": theirs}, 4)
-    yield Result("MiniLM, load and first result, empty cache", {US: cold, "ONNX Runtime": theirs}, 30)
-
-
-if __name__ == "__main__":
-    runtime, path, count = sys.argv[1:]
-    load = (lambda p, n: nputwin.InferenceSession(p, threads=n)) if runtime == US else onnx_runtime
-    print(seconds(lambda: load(path, int(count)).run(None, feed_of(1, 128))))
+def new_lengths(threads: int) -> Iterator[Result]:
+    """The total for every length up to 201, shuffled, in sessions that have seen only 128. They take turns by tens."""
+    lengths = np.random.default_rng(0).permutation([n for n in range(1, 202) if n != 128])
+    totals = {US: [], ONNX_RUNTIME: []}
+    for _ in range(count(3)):
+        sessions = nputwin.InferenceSession(model_path(), threads=threads), onnx_runtime(model_path(), threads)
+        for session, series in zip(sessions, totals.values(), strict=True):
+            session.run(None, feed_of(1, 128))
+            series.append(0.0)
+        for turn in lengths.reshape(-1, 10)[: count(20)]:
+            feeds, outputs = [feed_of(1, length) for length in turn], []
+            for session, series in zip(sessions, totals.values(), strict=True):
+                rest()
+                started = time.perf_counter()
+                outputs.append([session.run(None, feed)[0] for feed in feeds])
+                series[-1] += time.perf_counter() - started
+            np.testing.assert_allclose(*(np.concatenate(arrays, 1) for arrays in outputs), atol=1e-4)
+    yield Result("MiniLM, 200 requests of new lengths", totals, 1.5)
