@@ -18,6 +18,7 @@ from nputwin.kernels.family import Callee, Fault, Machine
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
 from nputwin.passes.integers import narrow_constants
+from nputwin.passes.log_sums import keep_digits_of_log_sums
 from nputwin.passes.products import read_operands_in_place
 from nputwin.passes.quantised import multiply_as_integers
 from nputwin.passes.simplify import simplify
@@ -40,7 +41,7 @@ class Optimiser:
         self._folded: dict[object, Value] = {}
 
     def __call__(self, graph: Graph) -> Graph:
-        graph = graph if self._strict else multiply_as_integers(graph)
+        graph = graph if self._strict else keep_digits_of_log_sums(multiply_as_integers(graph))
         return simplify(sink_views(graph), self._folded)
 
 

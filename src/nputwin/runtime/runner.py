@@ -34,7 +34,7 @@ def make_engine(name: str, threads: int | None, strict: bool = False, device: st
     if name != "compiled":
         if device != "cpu":
             raise InvalidInput(f"the {name} engine is NumPy, so device must be 'cpu'")
-        return ReferenceEngine(name == "float64")
+        return ReferenceEngine(name == "float64", strict)
     return CudaEngine(strict) if device == "cuda" else CompiledEngine(threads or available_threads(), strict)
 
 
