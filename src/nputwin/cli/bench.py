@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
@@ -12,12 +13,15 @@ import typer
 from nputwin.cli import options
 from nputwin.cli.files import read_inputs
 from nputwin.cli.output import print_json, print_table
+from nputwin.cli.profile import print_report, report, write_trace
 from nputwin.errors import InvalidInput
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import PartialType
+from nputwin.jit.pool import available_threads
 from nputwin.runtime.arenas import require_memory
+from nputwin.runtime.profile import profile
 from nputwin.runtime.session import InferenceSession
 
 
@@ -34,8 +38,13 @@ def bench(
     strict: options.Strict = False,
     plugins: options.Plugins = None,
     as_json: options.Json = False,
+    profiles: Annotated[bool, typer.Option("--profile", help="Also time each step.")] = False,
+    trace: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Profile, and write a Chrome trace.")] = None,
 ) -> None:
     """Time a model. Inputs that are not given are made up: random floats, integer ones, and false."""
+    profiles = profiles or trace is not None
+    if profiles and (engine, device) != ("compiled", "cpu"):
+        raise InvalidInput(f"a profile is of the compiled engine on the cpu, not of {engine!r} on {device!r}")
     started = time.perf_counter()
     session = InferenceSession(
         model, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
@@ -57,10 +66,20 @@ def bench(
         "least": min(rest),
         "most": max(rest),
     }
+    details = {}
+    if profiles:
+        graph, arrays, threads = session._graph, session._arrays(feed), threads or available_threads()
+        del session  # its packed weights, before the profile packs its own
+        costs, run = profile(graph, arrays, threads, strict, runs)
+        if trace is not None:
+            write_trace(trace, run)
+        details = {"profile": report(costs, run, threads)}
     if as_json:
-        print_json({"runs": runs} | {f"{name}_ms": 1000 * value for name, value in times.items()})
+        print_json({"runs": runs} | {f"{name}_ms": 1000 * value for name, value in times.items()} | details)
     else:
         print_table([f"{name} (ms)" for name in times], [[f"{1000 * value:.3f}" for value in times.values()]])
+        if details:
+            print_report(details["profile"])
 
 
 def _named_extents(
