@@ -1,10 +1,10 @@
 """The operators of ai.onnx.preview, which ONNX may still change."""
 
-from nputwin.dialects.onnx.attention import attended, scores_of
 from nputwin.dialects.onnx.schema import dtype_of
 from nputwin.dialects.operator import Dialect, Subgraph
 from nputwin.formats import dtypes
 from nputwin.ops import neural
+from nputwin.ops.attention import attended, scores_of
 from nputwin.ops.checks import may_match, require, require_choice, require_dtype
 from nputwin.ops.tensor import Tensor, cast, common_dtype, round_to, widen
 

@@ -1,10 +1,7 @@
 """Flash attention, for a prompt and for one step of decoding."""
 
-import functools
 import itertools
 import math
-import operator
-from typing import NamedTuple
 
 from nputwin.dialects.ascend.common import (
     FLOATS,
@@ -16,23 +13,17 @@ from nputwin.dialects.ascend.common import (
     require_rank,
     require_shape,
 )
-from nputwin.dialects.ascend.quantising import CUMULATIVE, row_groups
+from nputwin.dialects.ascend.visibility import Visible, checked_lengths, in_band, in_packed, in_padded, outside_cache
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, clamp, may_be_at_most, may_equal
 from nputwin.ops import functions as fn
+from nputwin.ops.attention import attended, between, scores_of, weights_of, with_bias
 from nputwin.ops.checks import may_broadcast_to, require, require_choice, require_dtype
-from nputwin.ops.tensor import Tensor, as_tensor, cast, round_to, widen
+from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 _SHAPES = {"BSH": "[B, S, N * D]", "BSND": "[B, S, N, D]", "BNSD": "[B, N, S, D]", "TND": "[T, N, D]"}
 _LONG_PROMPT, _PARTS = 1024, 8
 _QUANTISED = "is refused: upstream only outlines quantised attention"
-
-
-class _Positions(NamedTuple):
-    """Where each query or key is in its own sequence, and that sequence's length. Both broadcast to the scores."""
-
-    place: Tensor
-    length: Tensor
 
 
 def _split_heads(name: str, x: Tensor, layout: str, heads: int) -> Tensor:
@@ -62,41 +53,29 @@ def _key_heads(num_heads: int, num_key_value_heads: int) -> int:
     return heads
 
 
-def _lengths(name: str, lengths: Tensor, batch: Dim, extent: Dim) -> Tensor:
-    """One length for all batches, or one each, as `[B or 1, 1, 1, 1]`. Entries past the batch are not read."""
-    require_dtype(INDICES, **{name: lengths})
-    fits = lengths.rank == 1 and (may_be_at_most(batch, lengths.size) or may_equal(lengths.size, 1))
-    require(fits, f"{name} must have one entry, or one for each batch", **{name: lengths}, B=batch)
-    used = cast(fn.narrow(lengths, 0, 0, batch) if may_be_at_most(batch, lengths.size) else lengths, dtypes.int64)
-    used = fn.checked(used, (used >= 0) & (used <= extent), f"{name} must be from 0 to the sequence's extent")
-    return used[:, None, None, None]
-
-
 def _for_scores(name: str, x: Tensor, shape: tuple[Dim, ...]) -> Tensor:
     """A mask or a shift of rank 4, cut to the scores where it is padded."""
     fits = x.rank == 4 and may_broadcast_to(x.shape[:2], shape[:2]) and all(map(may_be_at_most, shape[2:], x.shape[2:]))
     require(fits, f"{name} must cover the scores [B, N, Sq, Skv]", **{name: x}, scores=list(shape))
-    return fn.narrow(fn.narrow(x, 2, 0, shape[2]), 3, 0, shape[3])
+    return fn.narrow(fn.narrow(x, 2, 0, shape[2]), 3, 0, shape[3]).broadcast_to(shape)
 
 
 def _attend(
-    q: Tensor, k: Tensor, v: Tensor, scale: float, shift: Tensor | None, mask: Tensor | None, hidden: list[Tensor]
+    q: Tensor, k: Tensor, v: Tensor, scale: float, shift: Tensor | None, mask: Tensor | None, visible: Visible
 ) -> Tensor:
     """Attention over `[B, N, S, D]`, in the wide type. A row in which every key is hidden gives zeros."""
-    from nputwin.dialects.onnx.attention import attended, scores_of, weights_of  # onnx is slow to import
-
-    (batch, heads, queries, depth), (_, key_heads, keys, _) = q.shape, k.shape
+    (batch, _, _, depth), (_, key_heads, keys, _) = q.shape, k.shape
     require_shape((batch, key_heads, keys, depth), "the query's batch and head size", key=k)
     require_shape((batch, key_heads, keys, v.shape[3]), "the key's batch and length", value=v)
     require_dtype(FLOATS, pse_shift=shift)
     require_dtype((dtypes.bool_, dtypes.int8, dtypes.uint8), atten_mask=mask)
-    scores, shape = scores_of(widen(q), k, scale), (batch, heads, queries, keys)
-    scores = plus(scores, None if shift is None else _for_scores("pse_shift", shift, shape))
+    scores = scores_of(widen(q), k, scale)
+    scores = plus(scores, None if shift is None else _for_scores("pse_shift", shift, scores.shape))
     if mask is not None:
-        hidden = [*hidden, cast(_for_scores("atten_mask", mask, shape), dtypes.bool_)]
-    if hidden:
-        scores = fn.where(functools.reduce(operator.or_, hidden), -math.inf, scores)
-    return attended(weights_of(scores), k, v)
+        scores = with_bias(scores, fn.equal(_for_scores("atten_mask", mask, scores.shape), 0))
+    for hidden in visible.hidden:
+        scores = fn.where(hidden, -math.inf, scores)
+    return attended(weights_of(between(scores, visible.first, visible.last)), k, v)
 
 
 def _causal_in_parts(q: Tensor, k: Tensor, v: Tensor, scale: float, from_the_end: bool) -> Tensor:
@@ -106,30 +85,15 @@ def _causal_in_parts(q: Tensor, k: Tensor, v: Tensor, scale: float, from_the_end
     offset = keys - queries if from_the_end else 0
     for top, bottom in itertools.pairwise([*(queries // _PARTS * part for part in range(_PARTS)), queries]):
         seen = clamp(bottom + offset, 0, keys)
-        hidden = fn.arange(seen) > (fn.arange(bottom - top) + (top + offset))[:, None]
+        visible = Visible(last=(fn.arange(bottom - top) + (top + offset))[:, None])
         operands = fn.narrow(q, 2, top, bottom - top), fn.narrow(k, 2, 0, seen), fn.narrow(v, 2, 0, seen)
-        parts.append(round_to(_attend(*operands, scale, None, None, [hidden]), q.dtype))
+        parts.append(round_to(_attend(*operands, scale, None, None, visible), q.dtype))
     return fn.concat(parts, 2)
 
 
 def _without_padding(v: Tensor, padding: Tensor) -> Tensor:
     """A cache may hold NaN past its length, which a weight of zero would not remove."""
     return fn.where(padding.transpose(0, 1, 3, 2), 0, v)
-
-
-def _packed_positions(name: str, ends: Tensor | None, extent: Dim) -> tuple[_Positions, Tensor]:
-    """For sequences laid end to end: the positions, and each token's sequence. All are `[T, 1]`."""
-    require(ends is not None, f"the layout TND needs {name}", input_layout="TND")
-    assert ends is not None
-    groups = row_groups(ends, (extent,), CUMULATIVE, name, whole=True)
-    place = fn.arange(extent)[:, None] - fn.gather(groups.ends - groups.counts, groups.runs)
-    return _Positions(place, fn.gather(groups.counts, groups.runs)), groups.runs
-
-
-def _outside_band(query: _Positions, key: _Positions, sparse_mode: int, before: int, after: int) -> Tensor:
-    ahead = key.place - query.place
-    ahead = ahead - (key.length - query.length) if sparse_mode in (3, 4) else ahead
-    return ahead > 0 if sparse_mode in (2, 3) else (ahead > after) | (-ahead > before)
 
 
 @dialect.operator("NPUPromptFlashAttention")
@@ -176,34 +140,23 @@ def prompt_flash_attention(
     layouts, key_heads = input_layout.split("_"), _key_heads(num_heads, num_key_value_heads)
     q = _split_heads("query", query, layouts[0], num_heads)
     k, v = (_split_heads(name, x, layouts[0], key_heads) for name, x in (("key", key), ("value", value)))
-    mask, hidden = atten_mask if sparse_mode < 2 else None, list[Tensor]()
+    mask = atten_mask if sparse_mode < 2 else None
     is_plain = input_layout != "TND" and pse_shift is actual_seq_lengths is actual_seq_lengths_kv is None
     if sparse_mode in (2, 3) and is_plain and may_be_at_most(_LONG_PROMPT, q.shape[2]):
         return _merge_heads(_causal_in_parts(q, k, v, scale_value, from_the_end=sparse_mode == 3), layouts[-1])
+    lengths = actual_seq_lengths, actual_seq_lengths_kv
     if input_layout == "TND":
         require_absent("is refused in the layout TND", pse_shift=pse_shift, atten_mask=mask)
-        rows, row_sequence = _packed_positions("actual_seq_lengths", actual_seq_lengths, q.shape[2])
-        found, key_sequence = _packed_positions("actual_seq_lengths_kv", actual_seq_lengths_kv, k.shape[2])
-        assert actual_seq_lengths is not None
-        require_shape(actual_seq_lengths.shape, "an end for each sequence", actual_seq_lengths_kv=actual_seq_lengths_kv)
-        columns = _Positions(*(part[:, 0] for part in found))
-        hidden.append(~fn.equal(row_sequence, key_sequence[:, 0]))
+        visible, from_start, from_end = in_packed(*lengths, q.shape[2], k.shape[2])
     else:
-        rows = _Positions(fn.arange(q.shape[2])[:, None], as_tensor(q.shape[2], dtypes.int64))
-        columns = _Positions(fn.arange(k.shape[2]), as_tensor(k.shape[2], dtypes.int64))
-        if actual_seq_lengths is not None:
-            rows = rows._replace(length=_lengths("actual_seq_lengths", actual_seq_lengths, q.shape[0], q.shape[2]))
-            hidden.append(rows.place >= rows.length)
-        if actual_seq_lengths_kv is not None:
-            length = _lengths("actual_seq_lengths_kv", actual_seq_lengths_kv, q.shape[0], k.shape[2])
-            columns = columns._replace(length=length)
-            hidden.append(columns.place >= length)
-            v = _without_padding(v, hidden[-1])
+        visible, from_start, from_end = in_padded(*lengths, q.shape[0], q.shape[2], k.shape[2])
+        v = v if actual_seq_lengths_kv is None else _without_padding(v, visible.hidden[-1])
     if sparse_mode >= 2 or (sparse_mode == 0 and mask is not None):
-        hidden.append(_outside_band(rows, columns, sparse_mode, pre_tokens, next_tokens))
+        before, after = (None, 0) if sparse_mode in (2, 3) else (pre_tokens, next_tokens)
+        visible = in_band(visible, from_end if sparse_mode >= 3 else from_start, before, after)
     if mask is not None and mask.rank in (2, 3):
         mask = mask[None, None] if mask.rank == 2 else mask[:, None]
-    return _merge_heads(round_to(_attend(q, k, v, scale_value, pse_shift, mask, hidden), query.dtype), layouts[-1])
+    return _merge_heads(round_to(_attend(q, k, v, scale_value, pse_shift, mask, visible), query.dtype), layouts[-1])
 
 
 @dialect.operator("NPUIncreFlashAttention")
@@ -256,11 +209,11 @@ def incre_flash_attention(
     else:
         require_rank(2, "[B, pages]", block_table=block_table)
         extent = k.shape[2] if block_table is None else block_table.shape[1] * k.shape[2]
-        lengths = _lengths("actual_seq_lengths", actual_seq_lengths, q.shape[0], extent)
+        lengths = checked_lengths("actual_seq_lengths", actual_seq_lengths, q.shape[0], extent)
         if block_table is not None:
             require_absent("is not for a paged cache", kv_padding_size=kv_padding_size)
             k, v = (_pages(cache, block_table, lengths, q.shape[0], block_size) for cache in (k, v))
-        hidden.append(_outside_cache(extent, lengths, kv_padding_size))
+        hidden.append(outside_cache(extent, lengths, kv_padding_size))
     if antiquant_scale is None:
         require_absent("needs antiquant_scale", antiquant_offset=antiquant_offset)
     else:
@@ -269,18 +222,9 @@ def incre_flash_attention(
     if atten_mask is not None and atten_mask.rank in (2, 3):
         atten_mask = fn.unsqueeze(atten_mask, *range(1, 5 - atten_mask.rank))
     return _merge_heads(
-        round_to(_attend(q, k, v, scale_value, pse_shift, atten_mask, hidden), query.dtype), input_layout
+        round_to(_attend(q, k, v, scale_value, pse_shift, atten_mask, Visible(hidden=tuple(hidden))), query.dtype),
+        input_layout,
     )
-
-
-def _outside_cache(extent: Dim, lengths: Tensor, padding: Tensor | None) -> Tensor:
-    place = fn.arange(extent)
-    if padding is None:
-        return place >= lengths
-    require_dtype(INDICES, kv_padding_size=padding)
-    require(may_equal(padding.size, 1), "kv_padding_size must have one element", kv_padding_size=padding)
-    end = extent - fn.maximum(cast(padding, dtypes.int64).reshape(), 0)
-    return (place >= end) | (place < end - lengths) | (end < lengths)
 
 
 def _pages(cache: Tensor, table: Tensor, lengths: Tensor, batch: Dim, block_size: int) -> Tensor:

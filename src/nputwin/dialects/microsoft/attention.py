@@ -5,9 +5,9 @@ import itertools
 from nputwin.dialects.microsoft import dialect
 from nputwin.dialects.microsoft.common import given, plus, refuse, require_floats, vector
 from nputwin.dialects.microsoft.products import matmul_integer_to_float
-from nputwin.dialects.onnx import attention as steps
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, may_equal
+from nputwin.ops import attention as steps
 from nputwin.ops import functions as fn
 from nputwin.ops.checks import may_match, require, require_dtype
 from nputwin.ops.tensor import Tensor, round_to, widen
@@ -23,7 +23,7 @@ def _kept(mask: Tensor, scores: Tensor) -> Tensor:
         end, start = (steps.per_sequence(mask.reshape(2, batch)[row], scores, "mask") for row in range(2))
         return (places < end) & (places >= start)
     if may_match(mask.shape, (batch, queries, keys)):
-        return mask[:, None] > 0
+        return mask[:, None].broadcast_to(scores.shape) > 0
     rule = "the mask must be [batch], [2 * batch], [batch, keys] or [batch, queries, keys]"
     require(mask.rank == 2, rule, mask=mask, scores=scores)
     return mask[:, None, None] > 0

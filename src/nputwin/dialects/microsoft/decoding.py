@@ -4,11 +4,11 @@ import math
 
 from nputwin.dialects.microsoft import dialect
 from nputwin.dialects.microsoft.common import given, refuse, require_floats, vector
-from nputwin.dialects.onnx import attention as steps
 from nputwin.dialects.onnx import norms
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, may_be_at_most, may_equal
 from nputwin.graph.source import SourceNode
+from nputwin.ops import attention as steps
 from nputwin.ops import functions as fn
 from nputwin.ops import spatial
 from nputwin.ops.checks import may_match, require, require_choice, require_dtype
