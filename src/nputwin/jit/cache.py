@@ -1,17 +1,30 @@
 """Object code on disk: one file for each kernel, named by a digest of everything that went into it.
 
-The cache is disposable. Whatever is missing, damaged or unwritable only costs a compile.
+The cache is disposable. Whatever is missing, damaged or unwritable only costs a compile. Processes share it without
+locks, since a file appears whole or not at all.
 """
 
 import contextlib
 import hashlib
 import os
-import tempfile
+import re
+import uuid
 from pathlib import Path
 
 import platformdirs
 
+MOST_BYTES = 64 << 20
+"""Room for over ten thousand kernels. Those of other versions are never read again, so there has to be a bound."""
+
+_BLOCK_BYTES = 4096
 _DIGEST_BYTES = 32
+_OURS = re.compile(r"[0-9a-f]{40}\.(o|[0-9a-f]{32}\.partial)")
+"""The user may have chosen a folder that holds other files too."""
+_UNUSABLE = (OSError, RuntimeError)
+"""platformdirs raises the second for a user without a home, as in many containers."""
+
+_room_bytes: dict[Path, int] = {}
+"""How much more this process writes to a folder before it measures it again."""
 
 
 def folder() -> Path:
@@ -22,22 +35,49 @@ def _seal(key: str, code: bytes) -> bytes:
     return hashlib.sha256(key.encode() + code).digest()
 
 
+def _on_disk(size_bytes: int) -> int:
+    return -(-size_bytes // _BLOCK_BYTES) * _BLOCK_BYTES
+
+
 def read(key: str) -> bytes | None:
     try:
-        stored = (folder() / f"{key}.o").read_bytes()
-    except OSError:
+        path = folder() / f"{key}.o"
+        stored = path.read_bytes()
+    except _UNUSABLE:
         return None
+    with contextlib.suppress(OSError):
+        os.utime(path)  # most systems do not record a read
     seal, code = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
     return code if seal == _seal(key, code) else None
 
 
 def write(key: str, code: bytes) -> None:
-    with contextlib.suppress(OSError):
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor, partial = tempfile.mkstemp(dir=folder(), suffix=".partial")
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(_seal(key, code) + code)
-            os.replace(partial, folder() / f"{key}.o")
+    with contextlib.suppress(*_UNUSABLE):
+        home, stored = folder(), _seal(key, code) + code
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _room_bytes.get(home, 0) < _on_disk(len(stored)):
+            _room_bytes[home] = MOST_BYTES // 8
+            _shrink(home, MOST_BYTES - _room_bytes[home])
+        _room_bytes[home] -= _on_disk(len(stored))
+        partial = home / f"{key}.{uuid.uuid4().hex}.partial"
+        try:  # whoever may enter the folder may read the code, and only its owner may change it
+            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
+                file.write(stored)
+            partial.replace(home / f"{key}.o")
         finally:
-            Path(partial).unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
+
+
+def _shrink(home: Path, size_bytes: int) -> None:
+    """Delete the kernels that were used longest ago, and what killed processes left, until the rest fit."""
+    files = []
+    with os.scandir(home) as entries:
+        for entry in entries:
+            if _OURS.fullmatch(entry.name):
+                with contextlib.suppress(OSError):  # another process may be doing the same
+                    files.append((entry.stat().st_mtime_ns, entry.stat().st_size, entry.path))
+    for _, length_bytes, path in sorted(files, reverse=True):
+        size_bytes -= _on_disk(length_bytes)
+        if size_bytes < 0:
+            with contextlib.suppress(OSError):
+                os.unlink(path)
