@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx file.", show_default=False)]
+Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .tosa file.", show_default=False)]
 Inputs = Annotated[
     list[str] | None, typer.Option("--input", "-i", metavar="NAME=FILE.npy", help="An input. Repeat it for each one.")
 ]
@@ -17,3 +17,10 @@ Plugins = Annotated[
     list[Path] | None, typer.Option("--plugin", metavar="FILE.py", help="A file that registers custom operators.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON instead of a table.")]
+Dump = Annotated[
+    Path | None, typer.Option("--dump", metavar="DIR", help="Also write every intermediate there. Implies --strict.")
+]
+DumpOnly = Annotated[
+    list[str] | None,
+    typer.Option("--dump-only", metavar="PATTERN", help="Dump only values or nodes with such a name, as in '*/Conv'."),
+]

@@ -1,0 +1,1 @@
+"""Finding the operator where a device's results go wrong."""

@@ -1,0 +1,117 @@
+"""The dumps that nputwin writes: `.npy` files and an index of their names and types.
+
+Users keep these, so every later release must read version 1 as docs/dumps.md defines it.
+"""
+
+import contextlib
+import json
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from nputwin.compare.dumps.names import Names
+from nputwin.compare.dumps.npy import file_name, held_type, narrowed, read_npy, write_npy
+from nputwin.compare.dumps.staging import staging_in
+from nputwin.compare.dumps.stored import Stored, decoded_unless_expected, reading
+from nputwin.errors import Error, InvalidInput, Unsupported
+from nputwin.formats import dtypes
+from nputwin.formats.dtypes import Array, DType
+
+INDEX = "nputwin-dump.json"
+_VERSION = 1
+
+_MOST_NAME_BYTES = 143
+"""The least among common file systems, which is eCryptfs's."""
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com.|lpt.) *\.", re.IGNORECASE)
+
+
+def _portable_names(labels: Iterable[str]) -> Iterator[str]:
+    """File names that stay distinct and valid when the folder is copied to macOS or Windows."""
+    taken = set()
+    for number, name in enumerate(map(file_name, labels)):
+        folded = unicodedata.normalize("NFKC", name).casefold()
+        if folded in taken or len(name.encode()) > _MOST_NAME_BYTES or _WINDOWS_DEVICE.match(name):
+            name = f"%-{number}-{name.encode()[-100:].decode(errors='ignore')}"  # no encoded name has "%-"
+        taken.add(folded)
+        yield name
+
+
+def write_dump(folder: Path, values: Mapping[str, tuple[Array | list[Array] | None, DType | None]]) -> int:
+    """Write each value, given with its inferred type, in place of any earlier dump. Returns the number of tensors."""
+    entries: list[dict[str, Any]] = []
+    tensors = []
+    for name, (value, inferred) in values.items():
+        for position, array in enumerate(value if isinstance(value, list) else [] if value is None else [value]):
+            dtype, place = held_type(array, inferred), {"position": position} if isinstance(value, list) else {}
+            entries.append({"name": name, **place, "dtype": dtype.name, "shape": list(array.shape)})
+            tensors.append((array, dtype))
+    labels = (f"{x['name']}.{x['position']}" if "position" in x else x["name"] for x in entries)
+    files = list(_portable_names(labels))
+
+    with staging_in(folder, "the dump") as staging:
+        for entry, file, (array, dtype) in zip(entries, files, tensors, strict=True):
+            entry["file"] = file
+            write_npy(staging / file, array, dtype)
+        earlier = []
+        with contextlib.suppress(Error, OSError):
+            earlier = [entry["file"] for entry in _read_index(folder / INDEX)]
+        for state, listed in (("interrupted", None), ("whole", entries)):
+            (staging / state).write_text(json.dumps({"version": _VERSION, "tensors": listed}, indent=1), "ascii")
+        os.replace(staging / "interrupted", folder / INDEX)  # a kill from here on must not leave two runs mixed
+        for file in earlier:
+            (folder / file).unlink(missing_ok=True)
+        for file in files:
+            os.replace(staging / file, folder / file)
+        os.replace(staging / "whole", folder / INDEX)
+    return len(files)
+
+
+def _read_index(path: Path) -> list[dict[str, Any]]:
+    try:
+        index = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"is not JSON: {error}") from None
+    match index:
+        case {"version": int(version)} if version > _VERSION:
+            raise Unsupported(f"is of version {version}, but this release of nputwin reads up to {_VERSION}")
+        case {"version": 1, "tensors": None}:
+            raise InvalidInput("the run that wrote this dump was interrupted; run it again")
+        case {"version": 1, "tensors": list(entries)}:
+            return list(map(_checked, entries))
+    raise InvalidInput("is not the index of a dump: it needs a version and a list of tensors")
+
+
+def _checked(entry: Any) -> dict[str, Any]:
+    match entry:
+        case {"name": str(), "dtype": str(), "file": str(file)} if re.fullmatch(r"[^/\\:]*\.npy", file):
+            if file.isprintable():
+                return entry
+    raise InvalidInput(f"a tensor needs a name, a dtype and a .npy file in the same folder, not {entry!r:.200}")
+
+
+def scan_indexed(folder: Path, files: list[Path], names: Names) -> Iterator[Stored | str]:
+    with reading(folder / INDEX):
+        entries = _read_index(folder / INDEX)
+    present = {path.name for path in files}
+    for entry in entries:
+        name, file = entry["name"], entry["file"]
+        if file not in present:  # a dump may be thinned out by deleting files
+            continue
+        if name not in names.values:
+            yield file
+        elif "position" not in entry:
+            yield Stored(file, name, partial(_read, folder / file, entry["dtype"]))
+    yield from sorted(present - {INDEX, *(entry["file"] for entry in entries)})
+
+
+def _read(path: Path, type_name: str, dtype: DType, shape: object) -> Array:
+    held, array = dtypes.as_dtype(type_name), read_npy(path, dtype)
+    try:
+        narrow = narrowed(array, held)
+    except InvalidInput:  # the file has been edited, and now holds what it says itself
+        return array
+    return array if narrow is array else decoded_unless_expected(narrow, held, dtype)
