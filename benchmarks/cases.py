@@ -28,6 +28,8 @@ def measure(case: str, threads: int, checking_only: bool) -> list[timing.Result]
     """In a new process. `case` is a name, or `NAME:PART,PART`. Each row is printed as soon as it is measured."""
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     os.environ.update(OMP_NUM_THREADS=str(threads), OPENBLAS_NUM_THREADS=str(threads))
+    # NumPy asks for huge pages by itself. Without them, most of PyTorch's time on a large result is page faults.
+    os.environ["THP_MEM_ALLOC_ENABLE"] = "1"
     os.environ.pop("OPENBLAS_CORETYPE", None)
     timing.checking_only = checking_only
     name, _, parts = case.partition(":")

@@ -1,18 +1,28 @@
 """Ascend's serving operators at the sizes of a language model, in float16."""
 
-from collections.abc import Callable, Iterator
+import ctypes
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
+from onnxruntime import OrtValue
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as LacksKernel
 
+from benchmarks.formulas import OPERATORS, F, halves
+from benchmarks.peers import ONNX_RUNTIME, onnx_runtime
 from benchmarks.timing import US, Result, interleave
 from nputwin import npu
+from nputwin.export import lower_model
+from nputwin.formats.dtypes import as_dtype
+from nputwin.graph.source import SourceGraph, SourceNode
+from nputwin.graph.types import PartialType
+from nputwin.npu import calling
+from nputwin.runtime.arrays import as_array
 
-F = torch.nn.functional
-
-
-def halves(*shape: int) -> torch.Tensor:
-    return torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape))).half()
+COMPILED, COPY = "torch.compile", "a copy"
 
 
 def attention(threads: int) -> Iterator[Result]:
@@ -29,45 +39,66 @@ def attention(threads: int) -> Iterator[Result]:
         yield Result(case, interleave(contestants, rounds=5, runs=1), 1)
 
 
-def _norm(x: torch.Tensor, gamma: torch.Tensor) -> torch.Tensor:
-    return F.rms_norm(x.float(), gamma.shape, gamma.float(), 1e-6)
+def memory_bound(threads: int, names: Sequence[str] = tuple(OPERATORS)) -> Iterator[Result]:
+    """Each must take half the time of the better peer, or at most 1.5 times that of copying its bytes."""
+    for name in names:
+        yield _against_peers_and_a_copy(name, threads)
 
 
-def _quantised(x: torch.Tensor) -> torch.Tensor:
-    return torch.round(x / (x.abs().amax(-1, keepdim=True) / 127)).to(torch.int8)
+def _against_peers_and_a_copy(name: str, threads: int) -> Result:
+    function, formula, make_inputs = OPERATORS[name]
+    tensors, note = make_inputs(), ""
+    with mock.patch.object(calling, "call_operator", wraps=calling.call_operator) as operator:
+        results = _listed(function(*tensors))
+    contestants = {US: partial(function, *tensors), COMPILED: partial(torch.compile(formula, dynamic=False), *tensors)}
+    _assert_close(results, _listed(contestants[COMPILED]()))
+
+    arguments, attributes = operator.call_args
+    try:
+        contestants[ONNX_RUNTIME] = _lowered_on_onnx_runtime(threads, *arguments, **attributes)
+    except LacksKernel:
+        note = f"{ONNX_RUNTIME} has no kernel for a node of its lowered form"
+    else:
+        ours = calling.call_operator(*arguments, **attributes)
+        _assert_close(ours, list(map(_as_numpy, contestants[ONNX_RUNTIME](), ours)))
+
+    source = torch.from_numpy(np.ones(sum(x.nbytes for x in (*tensors, *results)) // 2, np.uint8))
+    contestants[COPY] = lambda: torch.from_numpy(np.empty(source.shape, np.uint8)).copy_(source)
+    case = f"{name}, {str(tensors[0].dtype).removeprefix('torch.')} {'×'.join(map(str, tensors[0].shape))}"
+    times = interleave(contestants, rounds=5, runs=3)
+    return Result(case, times, 0.5, "ms" if min(times[US]) > 2e-3 else "µs", aside={COPY: 1.5}, note=note)
 
 
-def _gated(x: torch.Tensor) -> torch.Tensor:
-    a, b = x.float().chunk(2, -1)
-    return F.silu(a) * b
+def _lowered_on_onnx_runtime(
+    threads: int, _: str, domain: str, op_type: str, inputs: dict[str, np.ndarray | None], count: int, **attributes: Any
+) -> Callable[[], list[OrtValue]]:
+    """The very node that a function of `nputwin.npu` ran, with its shapes fixed."""
+    feed, outputs = {name: x for name, x in inputs.items() if x is not None}, tuple(f"y{n}" for n in range(count))
+    node = SourceNode(domain, op_type, tuple(name if name in feed else "" for name in inputs), outputs, attributes)
+    types = {name: PartialType(as_dtype(x.dtype), x.shape) for name, x in feed.items()}
+    model = lower_model(SourceGraph(types, dict.fromkeys(outputs, PartialType()), [node]))
+    values = {name: OrtValue.ortvalue_from_numpy(x) for name, x in feed.items()}
+    return partial(onnx_runtime(model.SerializeToString(), threads).run_with_ort_values, outputs, values)
 
 
-def _rotated(x: torch.Tensor, cos: torch.Tensor, sin: torch.Tensor) -> torch.Tensor:
-    a, b = x.float().chunk(2, -1)
-    return (x.float() * cos + torch.cat([-b, a], -1) * sin).half()
+def _as_numpy(value: OrtValue, like: np.ndarray) -> np.ndarray:
+    """ONNX Runtime's own conversion lacks the narrow types."""
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return np.frombuffer(data, like.dtype).reshape(value.shape())
 
 
-def memory_bound(threads: int) -> Iterator[Result]:
-    """Each must take half of `torch.compile`'s time, or at most 1.5 times that of copying its bytes."""
-    (x, y), gamma, (cos, sin) = halves(2, 4096, 4096), halves(4096), halves(2, 1, 4096, 1, 128)
-    cases: dict[str, tuple[Callable[..., object], Callable[..., object], list[torch.Tensor]]] = {
-        "RmsNorm": (npu.npu_rms_norm, lambda x, g: _norm(x, g).half(), [x, gamma]),
-        "AddRmsNorm": (npu.npu_add_rms_norm, lambda x, y, g: (_norm(x + y, g).half(), x + y), [x, y, gamma]),
-        "SwiGlu": (npu.npu_swiglu, lambda x: _gated(x).half(), [x]),
-        "FastGelu": (npu.npu_fast_gelu, lambda x: (x.float() * torch.sigmoid(1.702 * x.float())).half(), [x]),
-        "RotaryMul": (npu.npu_rotary_mul, _rotated, [x.reshape(1, 4096, 32, 128), cos, sin]),
-        "DynamicQuant": (npu.npu_dynamic_quant, lambda x: _quantised(x.float()), [x]),
-    }
-    for name, (ours, formula, tensors) in cases.items():
-        compiled, results = torch.compile(formula), [_listed(f(*tensors)) for f in (ours, formula)]
-        torch.testing.assert_close(results[0][0], results[1][0], rtol=4e-3, atol=4e-3 if name != "DynamicQuant" else 1)
-        source = torch.from_numpy(np.ones(sum(t.nbytes for t in (*tensors, *results[0])) // 2, np.uint8))
-        times = interleave({
-            US: lambda: ours(*tensors), "torch.compile": lambda: compiled(*tensors),  # noqa: B023
-            "a copy": lambda: torch.from_numpy(np.empty(source.shape, np.uint8)).copy_(source),  # noqa: B023
-        }, rounds=5)  # fmt: skip
-        for peer, limit in (("torch.compile", 0.5), ("a copy", 1.5)):
-            yield Result(f"{name}, float16 4096×4096, against {peer}", {US: times[US], peer: times[peer]}, limit)
+def _assert_close(ours: Sequence[Any], theirs: Sequence[Any]) -> None:
+    """Indices are equal, a few codes may be neighbours, and floats agree to a few roundings of float16."""
+    for actual, expected in zip(ours, theirs, strict=True):
+        actual, expected = (as_array(x, "a result") for x in (actual, expected))
+        assert actual.shape == expected.shape and actual.itemsize == expected.itemsize
+        if actual.dtype.kind == "f" and actual.itemsize > 1:
+            np.testing.assert_allclose(actual.astype(np.float32), expected.astype(np.float32), rtol=4e-3, atol=4e-3)
+        elif actual.dtype == np.int8:
+            steps = abs(actual.astype(np.int16) - expected)
+            assert steps.max(initial=0) <= 1 and steps.sum() <= steps.size / 50
+        else:
+            np.testing.assert_array_equal(actual.view(f"u{actual.itemsize}"), expected.view(f"u{actual.itemsize}"))
 
 
 def _listed(results: object) -> list[torch.Tensor]:
