@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from nputwin.errors import Error, InvalidInput
+from nputwin.graph.limits import require_memory, within_resources
 from nputwin.graph.source import SourceGraph
 
 if TYPE_CHECKING:
@@ -40,12 +41,15 @@ def read_tosa_model(model: object, mode: "Mode") -> "TosaGraph":
     from nputwin.dialects.tosa.reader import read_tosa
 
     if isinstance(model, bytes | bytearray | memoryview):
-        return read_tosa(memoryview(bytes(model)), mode)
+        with within_resources():
+            return read_tosa(memoryview(bytes(model)), mode)
     if not isinstance(model, str | os.PathLike):
         raise InvalidInput(f"the graph must be a path or bytes, not {type(model).__name__}")
     origin = os.fspath(model)
     try:
-        graph = read_tosa(np.fromfile(origin, np.uint8).data.toreadonly(), mode, origin.lower().endswith(".json"))
+        require_memory(os.path.getsize(origin), "the file needs")
+        with within_resources():
+            graph = read_tosa(np.fromfile(origin, np.uint8).data.toreadonly(), mode, origin.lower().endswith(".json"))
     except OSError as error:
         raise InvalidInput(f"{origin}: cannot be read: {error.strerror}") from None
     except Error as error:

@@ -1,16 +1,19 @@
 """The type of every value before any run, found by lowering with symbolic extents."""
 
 import itertools
-from collections import ChainMap
+from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 
 from nputwin.dialects.lowering import UNNAMED, as_error, by_output, can_lower, lower
 from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import Call
-from nputwin.errors import Error, InvalidModel
+from nputwin.errors import Error, InvalidModel, LimitExceeded
 from nputwin.graph.core import Value
 from nputwin.graph.dims import Assumptions, Dim, Undecided, symbol
+from nputwin.graph.limits import within_resources
 from nputwin.graph.types import PartialType, TensorType
 from nputwin.ops.checks import RuleBroken, require
 from nputwin.ops.trace import Trace
@@ -26,7 +29,7 @@ def infer_types(
     values = {name: value for name, value in constants.items() if name not in inputs}
     types = {name: PartialType(*value.type) for name, value in values.items()} | dict(inputs)
     values |= _stand_ins(inputs, unnamed)
-    with Trace(Assumptions()).active():
+    with Trace(Assumptions()).active(), within_resources():
         for call in calls:
             try:
                 types.update(_infer(call, values, types, unnamed))
@@ -89,18 +92,38 @@ def typed(body: Subgraph, types: Mapping[str, PartialType], values: Mapping[str,
     def evaluate(given: Sequence[PartialType]) -> list[PartialType]:
         require(len(given) == len(graph.inputs), f"its graph must have {len(given)} inputs", found=list(graph.inputs))
         inputs = {name: _as_declared(name, x, graph.inputs[name]) for name, x in zip(graph.inputs, given, strict=True)}
-        try:
-            found = infer_types(body.calls, captured | inputs, stored | body.constants)
-        except InvalidModel:  # a graph that is never run need not suit the shapes: exporters guard a Squeeze so
-            unshaped = {name: x.unshaped for name, x in (captured | inputs).items()}
-            weights = {name: PartialType(x.dtype) for name, x in stored.items()}
-            found = infer_types(body.calls, unshaped | weights, body.constants)
+        with _visiting(body):
+            try:
+                found = infer_types(body.calls, captured | inputs, stored | body.constants)
+            except InvalidModel:  # a graph that is never run need not suit the shapes: exporters guard a Squeeze so
+                unshaped = {name: x.unshaped for name, x in (captured | inputs).items()}
+                weights = {name: PartialType(x.dtype) for name, x in stored.items()}
+                if unshaped == captured | inputs and not stored:
+                    raise
+                found = infer_types(body.calls, unshaped | weights, body.constants)
         outputs = [found[name] if found[name].dtype else x.unshaped for name, x in graph.outputs.items()]
         copy.inputs, copy.outputs = list(inputs.values()), outputs
         return outputs
 
     copy = replace(body, evaluate=evaluate, inputs=list(graph.inputs.values()), outputs=list(graph.outputs.values()))
     return copy
+
+
+_MOST_VISITS = 256
+"""Of one subgraph. Each loop around it, and each failure within it, can double them."""
+_VISITS: ContextVar[Counter[object]] = ContextVar("visits")
+
+
+@contextmanager
+def _visiting(body: Subgraph) -> Iterator[None]:
+    token = _VISITS.set(visits := _VISITS.get(Counter()))
+    try:
+        visits[body.graph] += 1
+        if visits[body.graph] > _MOST_VISITS:
+            raise LimitExceeded(f"the types in its nested graphs are not settled after {_MOST_VISITS:,} passes")
+        yield
+    finally:
+        _VISITS.reset(token)
 
 
 def _as_declared(name: str, given: PartialType, declared: PartialType) -> PartialType:

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 
 from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import Call
-from nputwin.errors import Error
-from nputwin.graph.core import Value
-from nputwin.graph.dims import Expression, Undecided
+from nputwin.errors import Error, LimitExceeded
+from nputwin.graph import limits
+from nputwin.graph.core import Node, Value
+from nputwin.graph.dims import Bindings, Expression, Undecided
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.ops import trace
@@ -20,6 +21,9 @@ T = TypeVar("T")
 
 UNNAMED = "\0"
 """Starts the name of an extent that the file leaves unnamed."""
+
+_LONGEST_EXTENT = 1 << 18
+"""Each outer product of a tensor with itself can double the length of a symbolic extent."""
 
 
 def lower(call: Call, values: Mapping[str, Value]) -> dict[str, Value]:
@@ -45,15 +49,33 @@ def lower_or_choose(call: Call, values: Mapping[str, Value]) -> dict[str, Value]
         operands.pop()
     trace.current().source = node
     bodies = {x: replace(attributes[x], evaluate=partial(_lower_graph, attributes[x], values)) for x in node.subgraphs}
+    written = trace.current().graph.nodes
+    start = len(written)
     returned = _apply(call._replace(attributes=attributes | bodies), operands)
     if isinstance(returned, Subgraph):
         return returned
-    return by_output(call, [x.value for x in ([returned] if isinstance(returned, Tensor) else returned)])
+    results = by_output(call, [x.value for x in ([returned] if isinstance(returned, Tensor) else returned)])
+    limits.RANK.check(max((len(x.shape) for x in results.values()), default=0), "a result has")
+    _check_sizes(written[start:])
+    return results
+
+
+def _check_sizes(nodes: Sequence[Node]) -> None:
+    """At load, an extent that only a run can tell counts as 1."""
+    hints, most = trace.current().assumptions.hints, limits.ELEMENTS.most
+    bindings = Bindings(hints) if hints else None
+    for value in (value for node in nodes for value in node.outputs):
+        if any(isinstance(dim, Expression) and len(dim.key) > _LONGEST_EXTENT for dim in value.shape):
+            raise LimitExceeded(f"the formula for an extent has more than {_LONGEST_EXTENT:,} characters")
+        shape = bindings.shape(value.shape) if bindings else [x if isinstance(x, int) else 1 for x in value.shape]
+        if len(shape) > limits.RANK.ceiling or limits.span(shape) > most:
+            limits.check_shape(shape)
 
 
 def _apply(call: Call, operands: Sequence[Any]) -> Any:
     try:
-        return call.operator.function(*operands, **call.attributes)
+        with limits.within_resources():
+            return call.operator.function(*operands, **call.attributes)
     except (ArithmeticError, LookupError, ValueError) as error:  # nonsense that no rule of the operator foresaw
         raise RuleBroken(f"the operands and attributes do not fit together ({error})", **call.attributes) from error
 

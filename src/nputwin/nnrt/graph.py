@@ -14,6 +14,7 @@ from nputwin.dialects.inference import infer_types
 from nputwin.dialects.nnrt.operations import LONGEST_LIST, OPERATIONS, Operation, dialect
 from nputwin.dialects.nnrt.tensors import DATA_TYPES, Declared, Node
 from nputwin.dialects.registry import constant_values, resolve
+from nputwin.errors import LimitExceeded
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.types import PartialType
@@ -234,7 +235,10 @@ def _types(nodes: Sequence[Node]) -> dict[str, PartialType]:
         if name not in written
     }
     constants = constant_values({name: x.data for name, x in reads.items() if x.data is not None})
-    return infer_types(resolve(nodes), {name: x.type for name, x in reads.items() if x.data is None}, constants)
+    try:
+        return infer_types(resolve(nodes), {name: x.type for name, x in reads.items() if x.data is None}, constants)
+    except LimitExceeded as error:  # NNRt's code for a tensor that is too large
+        raise refusal("INVALID_PARAMETER", f"{error}; NNRt's tensors have less than 2**32 bytes") from None
 
 
 def _infer(nodes: Sequence[Node]) -> None:

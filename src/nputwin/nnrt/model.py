@@ -9,6 +9,7 @@ import numpy as np
 
 from nputwin.dialects.nnrt.operations import LONGEST_LIST, OPERATIONS
 from nputwin.dialects.nnrt.tensors import DATA_TYPES, Declared, Node, Quantisation
+from nputwin.graph.limits import check_graph
 from nputwin.graph.source import SourceGraph
 from nputwin.nnrt.enums import TensorType, refusal, require, with_return_codes
 from nputwin.nnrt.executor import Executor
@@ -171,6 +172,7 @@ class Model:
         }
         graph = SourceGraph(inputs, outputs, [*self._nodes], constants)
         with with_return_codes():
+            check_graph(graph)
             graph.sort()
         return graph
 

@@ -127,7 +127,7 @@ print(peak, status("VmRSS") - before)
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("external", [False, True])
 def test_loading_holds_each_weight_once_and_each_can_be_freed_alone(tmp_path, external):
-    weights = np.ones(40 << 20, np.uint8)
+    weights = np.ones(16 << 20, np.uint8)
     path = saved(tmp_path, external, w=weights, other=weights)
     peak, left = map(int, subprocess.check_output([sys.executable, "-c", _MEASURE, path]).split())
     assert peak < 2.3 * weights.nbytes

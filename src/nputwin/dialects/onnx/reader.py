@@ -15,22 +15,25 @@ from nputwin.dialects import registry
 from nputwin.dialects.onnx import wire
 from nputwin.dialects.onnx.schema import dtype_of
 from nputwin.dialects.onnx.weights import Weights
-from nputwin.errors import Error, InvalidInput, InvalidModel, LimitExceeded
+from nputwin.errors import Error, InvalidInput, InvalidModel
 from nputwin.formats.dtypes import Array
+from nputwin.graph import limits
 from nputwin.graph.dims import Dim, symbol
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
 
-_MOST_NESTED_CALLS = 100
+_Functions = dict[tuple[str, str, str], onnx.FunctionProto]
 
 
 def read_onnx(model: object) -> SourceGraph:
     """`model` is a path, a file's bytes or a `ModelProto`. Only a path can have external data."""
     path = Path(model) if isinstance(model, str | os.PathLike) else None
     try:
-        proto, taken = _parse(path or model)
-        graph = _read_model(proto, Weights(path, taken))
-        graph.sort()
+        with limits.within_resources():
+            proto, taken = _parse(path or model)
+            graph = _read_model(proto, Weights(path, taken))
+            limits.check_graph(graph)
+            graph.sort()
         if any(node.op_type == "AscendQuant" for node in graph.nodes):
             from nputwin.dialects.ascend.rewrite import retarget_integer_layers  # other models need none of Ascend
 
@@ -61,8 +64,30 @@ def _read_model(model: onnx.ModelProto, weights: Weights) -> SourceGraph:
     if not model.graph.output:
         raise InvalidModel("the graph has no outputs")
     functions = {(_domain(x.domain), x.name, x.overload): x for x in model.functions}
+    count = _expanded_count(model.graph.node, functions, {}) if functions else len(model.graph.node)
+    limits.NODES.check(count, "with its functions written out, the model has" if functions else "the model has")
     # Files before IR version 4 had to list every weight as an input.
     return _Scope(_versions(model), weights, functions).graph(model.graph, has_defaults=model.ir_version >= 4)
+
+
+def _expanded_count(
+    nodes: Iterable[onnx.NodeProto], functions: _Functions, counts: dict[object, int], depth: int = 0
+) -> int:
+    """A few functions that each call the next twice make billions of nodes, so count before making any."""
+    total = 0
+    for node in nodes:
+        key = (_domain(node.domain), node.op_type, node.overload)
+        if key in functions and key not in counts:
+            limits.CALL_DEPTH.check(depth + 1, "functions call each other")
+            counts[key] = 0  # a function that calls itself is refused by name later
+            defaults = _nodes_in(functions[key].attribute_proto)
+            counts[key] = _expanded_count([*functions[key].node, *defaults], functions, counts, depth + 1)
+        total += 1 + counts.get(key, 0) + _expanded_count(_nodes_in(node.attribute), functions, counts, depth)
+    return total
+
+
+def _nodes_in(attributes: Iterable[onnx.AttributeProto]) -> list[onnx.NodeProto]:
+    return [node for attribute in attributes for graph in (attribute.g, *attribute.graphs) for node in graph.node]
 
 
 def read_function(
@@ -89,7 +114,7 @@ class _Scope:
 
     versions: dict[str, int]
     weights: Weights
-    functions: dict[tuple[str, str, str], onnx.FunctionProto]
+    functions: _Functions
     names: dict[str, str] = field(default_factory=dict)
     attributes: dict[str, Any] = field(default_factory=dict)
     value_prefix: str = ""
@@ -135,8 +160,7 @@ class _Scope:
     def _inline(self, function: onnx.FunctionProto, node: SourceNode, graph: SourceGraph) -> None:
         if any(function is caller for caller in self.callers):
             raise InvalidModel("the function calls itself")
-        if len(self.callers) == _MOST_NESTED_CALLS:
-            raise LimitExceeded(f"functions may be nested at most {_MOST_NESTED_CALLS} deep")
+        limits.CALL_DEPTH.check(len(self.callers) + 1, "functions call each other")
         if len(node.inputs) > len(function.input) or len(node.outputs) > len(function.output):
             raise InvalidModel(f"may have at most {len(function.input)} inputs and {len(function.output)} outputs")
         names = dict(zip_longest(function.input, node.inputs, fillvalue=""))
@@ -205,6 +229,7 @@ def _read_type(proto: onnx.TypeProto) -> PartialType:
     if kind != "tensor_type":  # refused only if it is fed, so that the operators which use it are named first
         return PartialType(containers=(kind.removesuffix("_type"),))
     tensor = proto.tensor_type
+    limits.RANK.check(len(tensor.shape.dim), "a declared type has")
     dtype = dtype_of(tensor.elem_type) if tensor.elem_type else None
     return PartialType(dtype, tuple(map(_read_dim, tensor.shape.dim)) if tensor.HasField("shape") else None)
 

@@ -3,6 +3,8 @@
 import math
 import os
 import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,8 +14,9 @@ from onnx import external_data_helper, numpy_helper
 
 from nputwin.dialects.onnx.schema import dtype_of
 from nputwin.dialects.onnx.wire import read_bytes
-from nputwin.errors import Error, InvalidModel, LimitExceeded
+from nputwin.errors import Error, InvalidModel
 from nputwin.formats.dtypes import Array, DType
+from nputwin.graph import limits
 
 
 @dataclass
@@ -22,12 +25,13 @@ class Weights:
     """The model's file, if it has one."""
     taken: dict[bytes, Array] = field(default_factory=dict)
     """What `wire.parse` took out of the file."""
+    held_bytes: int = 0
+    """So far. It can far exceed the files' size, since tensors may share a place in a file, or be sparse."""
 
     def dense(self, tensor: onnx.TensorProto) -> Array:
-        try:
+        with _reading(f"tensor {tensor.name!r}"):
             dtype, shape = dtype_of(tensor.data_type), list(tensor.dims)
-            if any(dim < 0 for dim in shape):
-                raise InvalidModel(f"its shape {shape} has a negative extent")
+            self._make_room(shape, dtype.itemsize)
             size = -(-math.prod(shape) * dtype.bits // 8)
             if external_data_helper.uses_external_data(tensor):
                 data = self._external(tensor, size)
@@ -38,8 +42,13 @@ class Weights:
             if data.size != size:
                 raise InvalidModel(f"{dtype}{shape} takes {size:,} bytes, but it has {data.size:,}")
             return _with_plain_truth(_from_bytes(data, tensor, dtype))
-        except (Error, ValueError, TypeError, OSError) as error:
-            raise InvalidModel(f"tensor {tensor.name!r} cannot be read: {error}") from None
+
+    def _make_room(self, shape: Sequence[int], itemsize: int) -> None:
+        if any(dim < 0 for dim in shape):
+            raise InvalidModel(f"its shape {list(shape)} has a negative extent")
+        limits.check_shape(shape)
+        self.held_bytes += math.prod(shape) * itemsize
+        limits.require_memory(self.held_bytes, "with those before it, it needs")
 
     def _external(self, tensor: onnx.TensorProto, size: int) -> Array:
         if self.path is None:
@@ -59,19 +68,24 @@ class Weights:
     def sparse(self, sparse: onnx.SparseTensorProto) -> Array:
         """As a dense array. An index is a position in the flattened tensor, or a row of coordinates."""
         values, indices, shape = self.dense(sparse.values), self.dense(sparse.indices), tuple(sparse.dims)
-        try:
+        with _reading(f"sparse tensor {sparse.values.name!r}"):
+            self._make_room(shape, values.itemsize)
             dense = np.full(shape, "", object) if values.dtype == object else np.zeros(shape, values.dtype)
             if values.shape != indices.shape[:1]:
                 raise ValueError(f"it has values of shape {list(values.shape)} and indices of {list(indices.shape)}")
             target, places = (dense.reshape(-1), [indices]) if indices.ndim == 1 else (dense, list(indices.T))
             dense.reshape(-1)[np.ravel_multi_index(places, target.shape)] = values
-        except (ValueError, TypeError) as error:
-            raise InvalidModel(f"sparse tensor {sparse.values.name!r} cannot be read: {error}") from None
-        except MemoryError as error:
-            raise LimitExceeded(
-                f"sparse tensor {sparse.values.name!r} is too large to be made dense: {error}"
-            ) from None
         return dense
+
+
+@contextmanager
+def _reading(tensor: str) -> Iterator[None]:
+    try:
+        yield
+    except (InvalidModel, ValueError, TypeError, OSError) as error:
+        raise InvalidModel(f"{tensor} cannot be read: {error}") from None
+    except Error as error:
+        raise error._at(tensor) from None
 
 
 def _inside_folder(model: Path, location: str) -> Path:

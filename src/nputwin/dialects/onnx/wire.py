@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError  # type: ignore[import-untyped,u
 
 from nputwin.errors import InvalidModel
 from nputwin.formats.dtypes import Array
+from nputwin.graph.limits import require_memory
 
 _LARGE_BYTES = 1 << 14
 _DEEPEST_WALK = 100
@@ -36,6 +37,7 @@ def parse(file: BinaryIO) -> tuple[onnx.ModelProto, dict[bytes, Array]]:
     taken: dict[bytes, Array] = {}
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
+    require_memory(size, "the file needs")
     try:
         return onnx.ModelProto.FromString(_walk(file, size, "model", taken, 0)), taken
     except DecodeError:

@@ -12,12 +12,11 @@ from nputwin.dialects.tosa.tensors import Declared, unpack
 from nputwin.errors import Error, InvalidModel, Unsupported
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array
+from nputwin.graph import limits
 from nputwin.graph.source import SourceGraph
 from nputwin.graph.types import PartialType
 
 _SUBGRAPHS = ("then_graph", "else_graph", "cond_graph", "body_graph")
-_DEEPEST = 32
-"""Blocks within blocks. Level NONE allows more, but each takes several of Python's stack frames."""
 
 
 class Variable(NamedTuple):
@@ -51,7 +50,8 @@ def read_tosa(data: memoryview, mode: Mode, is_json: bool = False) -> TosaGraph:
         found = f"{major}.{minor}.{patch}{' draft' * is_draft}"
         raise Unsupported(f"is of TOSA {found}, but only 1.0 and the draft of 1.1 are supported")
     blocks = {block["name"]: block for region in root["regions"] for block in region["blocks"]}
-    graph = _Block(_File(data, blocks, mode, minor == 1), ("main",)).read()
+    graph = _Block(_File(data, blocks, mode, minor == 1, {}), ("main",)).read()
+    limits.check_graph(graph)
     graph.has_custom = any(entry["op"] == "CUSTOM" for block in blocks.values() for entry in block["operators"])
     graph.sort()
     return graph
@@ -62,6 +62,8 @@ class _File(NamedTuple):
     blocks: dict[str, Any]
     mode: Mode
     is_draft: bool
+    graphs: dict[tuple[str, int], TosaGraph]
+    """By block and depth. Blocks that each name the next twice would otherwise be read billions of times."""
 
     def refuse_draft(self, feature: str) -> Error:
         """In a file marked 1.0 it is the file's error."""
@@ -123,6 +125,10 @@ class _Block:
             raise InvalidModel(f"tensor {name!r} is {declared}, but level {level.name} limits ranks to {level.rank}")
         if declared.size >> level.log2_size or declared.size_bytes >> (level.log2_size + 1):
             raise InvalidModel(f"tensor {name!r}: {UNPREDICTABLE}{declared} is too large for level {level.name}")
+        try:
+            limits.check_shape(declared.shape)
+        except Error as error:
+            raise error._at(f"tensor {name!r}") from None
         stored, start, size = tensor["data"], tensor["offset"], tensor["size"]
         if start > 1:  # large data follows the flatbuffer, whose own offsets have 32 bits
             stored = self._file.data[start : start + size]
@@ -189,11 +195,14 @@ class _Block:
             number = unpack(value, node.input_types[0]._replace(shape=()), name)
             return float(number) if node.input_types[0].dtype.is_float else int(number)
         if name in _SUBGRAPHS:
-            if value in self._path or len(self._path) > _DEEPEST:
-                raise Unsupported(f"block {value!r} is within itself, or within more than {_DEEPEST} others")
+            if value in self._path:
+                raise Unsupported(f"block {value!r} is within itself")
             if len(self._path) > (level := self._mode.level).nesting:
                 raise InvalidModel(f"level {level.name} limits the nesting of blocks to {level.nesting}")
-            return _Block(self._file, (*self._path, value)).read()
+            limits.NESTING.check(len(self._path), "blocks are nested")
+            if (key := (value, len(self._path))) not in self._file.graphs:
+                self._file.graphs[key] = _Block(self._file, (*self._path, value)).read()
+            return self._file.graphs[key]
         return bytes(value) if name == "implementation_attrs" else value
 
     def _add(self, node: TosaNode) -> None:
