@@ -12,7 +12,7 @@ from nputwin.ops.tensor import Tensor
 
 Function = Callable[[Tensor], Tensor]
 State = Sequence[Tensor]
-"""The hidden state first, each part `[batch, width]`."""
+"""The hidden state first, each part `[batch, width]`. A cell may follow it with results that no step reads."""
 
 
 def _gates(x: Tensor, count: int) -> list[Tensor]:
@@ -30,20 +30,24 @@ def lstm_cell(
     output: Function = fn.tanh,
     peepholes: Sequence[Tensor] | None = None,
     is_coupled: bool = False,
+    shows_gates: bool = False,
 ) -> State:
     """`recur` multiplies by the recurrent weights. `order` is that of the gates, such as "iofc" or "ifco".
 
     `peepholes` are for the input, output and forget gates. If `is_coupled`, the cell forgets as much as it takes in.
+    With `shows_gates`, the state is followed by the input, candidate, forget and output gates and the squashed cell.
     """
-    hidden, cell = state
+    hidden, cell = state[:2]
     sums = dict(zip(order, _gates(projected + recur(hidden), 4), strict=True))
 
     def opened(name: str, seen: Tensor) -> Tensor:
         return gate(sums[name] if peepholes is None else sums[name] + peepholes["iof".index(name)] * seen)
 
-    taken = opened("i", cell)
-    cell = (1 - taken if is_coupled else opened("f", cell)) * cell + taken * candidate(sums["c"])
-    return opened("o", cell) * output(cell), cell
+    taken, offered = opened("i", cell), candidate(sums["c"])
+    kept = 1 - taken if is_coupled else opened("f", cell)
+    cell = kept * cell + taken * offered
+    given, squashed = opened("o", cell), output(cell)
+    return [given * squashed, cell, *([taken, offered, kept, given, squashed] if shows_gates else [])]
 
 
 def gru_cell(
@@ -54,18 +58,25 @@ def gru_cell(
     resets_after_product: bool,
     gate: Function = neural.sigmoid,
     candidate: Function = fn.tanh,
+    resets_first: bool = False,
+    shows_gates: bool = False,
 ) -> State:
-    """`weights` and `bias` are the recurrent ones. The gates' order is update, reset, candidate."""
-    (hidden,) = state
+    """`weights` and `bias` are the recurrent ones. The gates' order is update, reset, candidate, unless `resets_first`.
+
+    With `shows_gates`, the state is followed by those three and the last of the recurrent product.
+    """
+    hidden = state[0]
     width = hidden.shape[-1]
     early = (3 if resets_after_product else 2) * width
     recurred = fn.matmul(hidden, weights[:, :early]) + bias[:early]
-    update, reset = _gates(gate(projected[:, : 2 * width] + recurred[:, : 2 * width]), 2)
+    update, reset = _gates(gate(projected[:, : 2 * width] + recurred[:, : 2 * width]), 2)[:: -1 if resets_first else 1]
     if resets_after_product:
         remembered = reset * recurred[:, 2 * width :]
     else:
         remembered = fn.matmul(reset * hidden, weights[:, early:]) + bias[early:]
-    return [(1 - update) * candidate(projected[:, 2 * width :] + remembered) + update * hidden]
+    offered = candidate(projected[:, 2 * width :] + remembered)
+    hidden = (1 - update) * offered + update * hidden
+    return [hidden, update, reset, offered, recurred[:, -width:]] if shows_gates else [hidden]
 
 
 def unroll(

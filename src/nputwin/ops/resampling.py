@@ -118,13 +118,20 @@ def interpolate(
 
 
 def warp(
-    x: Tensor, positions: Sequence[Tensor], filter: Filter | None, extension: Extension | None, outside: Operand = 0
+    x: Tensor,
+    positions: Sequence[Tensor],
+    filter: Filter | None,
+    extension: Extension | None,
+    outside: Operand = 0,
+    images: Tensor | None = None,
 ) -> Tensor:
     """Sample `[batch, *spatial, channels]` at positions `[batch, *places]`, given for each spatial axis.
 
     With a filter x holds wide floats. Without one the nearest element is taken, the even one of two. Without an
-    extension, elements past the ends are `outside`.
+    extension, elements past the ends are `outside`. With `images`, that names each position's image, in
+    place of its first axis.
     """
+    images = fn.coordinates(positions[0].shape, 0) if images is None else images
     axes: list[list[tuple[Tensor, Tensor, Tensor | None]]] = []
     for axis, (position, extent) in enumerate(zip(positions, x.shape[1:-1], strict=True), 1):
         _require_elements(x, axis, position)
@@ -139,7 +146,7 @@ def warp(
     terms = []
     for taps in itertools.product(*axes):
         indices, are_inside, weights = zip(*taps, strict=True)
-        term = fn.gather(x, fn.coordinates(positions[0].shape, 0), *indices, wrap=False)
+        term = fn.gather(x, images, *indices, wrap=False)
         if extension is None:
             term = fn.where(functools.reduce(operator.and_, are_inside)[..., None], term, outside)
         terms.append(term * functools.reduce(operator.mul, weights)[..., None] if filter else term)

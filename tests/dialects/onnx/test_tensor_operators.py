@@ -142,7 +142,9 @@ def test_grid_sample_at_opset_16(engine, mode, padding_mode, align_corners):
     )
 
 
-@pytest.mark.parametrize(("opset", "mode", "ratio"), [(10, "avg", 0), (16, "avg", 0), (16, "avg", 2), (16, "max", 1)])
+@pytest.mark.parametrize(
+    ("opset", "mode", "ratio"), [(10, "avg", 0), (16, "avg", 0), (16, "avg", 2), (16, "max", 1), (16, "max", 0)]
+)
 def test_roi_align(engine, opset, mode, ratio):
     rois = f32([0, 0, 19, 13], [3.3, 2.1, 3.9, 2.4], [-8, -6, 9, 40], [5, 5, 5, 5])
     feeds = [IMAGES[0] | {"rois": rois[:count], "batches": i64(1, 0, 1, 0)[:count]} for count in (4, 1, 0)]

@@ -1,18 +1,17 @@
 """LSTM and GRU: one time-major layer, with every step's gates."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from functools import partial
 
 from nputwin.dialects.ascend.common import FLOATS, dialect
 from nputwin.graph.dims import Dim, may_be_at_most
 from nputwin.ops import functions as fn
+from nputwin.ops import recurrent
 from nputwin.ops.checks import may_match, require, require_choice, require_dtype
-from nputwin.ops.neural import sigmoid
+from nputwin.ops.recurrent import State
 from nputwin.ops.tensor import Tensor, round_to, widen
 
 _LSTM_OUTPUTS = ("y", "output_h", "output_c", "i", "j", "f", "o", "tanhc")
-
-_Step = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
-"""From the input's share of the gates and the last step's results, whose first are the state, to this step's."""
 
 
 def _require_one_layer(x: Tensor, num_layers: int, **unsupported: float) -> None:
@@ -37,24 +36,20 @@ def _state(name: str, state: Tensor, x: Tensor) -> Tensor:
     return widen(state).reshape(*state.shape[-2:])
 
 
-def _unrolled(step: _Step, drives: Tensor, results: Sequence[Tensor], reverse: bool = False) -> list[Tensor]:
-    """Each result at every time. The plan is tied to the number of steps."""
+def _at_every_time(
+    cell: Callable[[Tensor, State], State], drives: Tensor, results: State, reverse: bool = False
+) -> list[Tensor]:
+    """Each of the cell's results, with the hidden state twice. The plan is tied to the number of steps."""
     times, history = range(int(drives.shape[0])), {}
     for time in reversed(times) if reverse else times:
-        history[time] = results = step(drives[time], results)
-    return [fn.concat([history[time][number][None] for time in times], 0) for number in range(len(results))]
+        history[time] = results = cell(drives[time], results)
+    stacked = [fn.concat([history[time][number][None] for time in times], 0) for number in range(len(results))]
+    return [stacked[0], *stacked]
 
 
 def _lstm(drives: Tensor, w_hh: Tensor, h: Tensor, c: Tensor, reverse: bool = False) -> list[Tensor]:
-    def step(drive: Tensor, last: Sequence[Tensor]) -> Sequence[Tensor]:
-        gates = (drive + fn.matmul(last[0], w_hh)).reshape(h.shape[0], 4, h.shape[1])
-        i, f, j, o = sigmoid(gates[:, 0]), sigmoid(gates[:, 1]), fn.tanh(gates[:, 2]), sigmoid(gates[:, 3])
-        cell = f * last[1] + i * j
-        squashed = fn.tanh(cell)
-        return o * squashed, cell, i, j, f, o, squashed
-
-    results = _unrolled(step, drives, (h, c), reverse)
-    return [results[0], *results]
+    cell = partial(recurrent.lstm_cell, recur=lambda hidden: fn.matmul(hidden, w_hh), order="ifco", shows_gates=True)
+    return _at_every_time(cell, drives, (h, c), reverse)
 
 
 @dialect.operator("NPULstm", outputs=_LSTM_OUTPUTS)
@@ -116,17 +111,11 @@ def gru(
     """
     _require_one_layer(x, num_layers, dropout=dropout, bidirectional=bidirectional, batch_first=batch_first)
     h = _state("hx", hx, x)
-    batch, hidden = h.shape
+    hidden = h.shape[1]
     gates = 3 * hidden
     _require_shapes(weight_input=(weight_input, (x.shape[2], gates)), weight_hidden=(weight_hidden, (hidden, gates)))
     _require_shapes(bias_input=(bias_input, (gates,)), bias_hidden=(bias_hidden, (gates,)))
-    weights, bias = widen(weight_hidden), widen(bias_hidden)
-
-    def step(drive: Tensor, last: Sequence[Tensor]) -> Sequence[Tensor]:
-        outer, inner = (part.reshape(batch, 3, hidden) for part in (drive, fn.matmul(last[0], weights) + bias))
-        reset, update = (sigmoid(outer[:, gate] + inner[:, gate]) for gate in (0, 1))
-        new = fn.tanh(outer[:, 2] + reset * inner[:, 2])
-        return new + update * (last[0] - new), update, reset, new, inner[:, 2]
-
-    results = _unrolled(step, fn.matmul(widen(x), widen(weight_input)) + widen(bias_input), [h])
-    return [round_to(y, bias_input.dtype) for y in (results[0], *results)]
+    cell = partial(recurrent.gru_cell, weights=widen(weight_hidden), bias=widen(bias_hidden), resets_after_product=True)
+    drives = fn.matmul(widen(x), widen(weight_input)) + widen(bias_input)
+    results = _at_every_time(partial(cell, resets_first=True, shows_gates=True), drives, [h])
+    return [round_to(y, bias_input.dtype) for y in results]

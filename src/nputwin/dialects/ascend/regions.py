@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
@@ -13,12 +12,10 @@ from nputwin.formats.dtypes import Array
 from nputwin.graph.dims import may_be_at_most, may_equal
 from nputwin.graph.types import TensorType
 from nputwin.ops import functions as fn
-from nputwin.ops import spatial
+from nputwin.ops import regions, spatial
 from nputwin.ops.checks import may_match, require, require_choice, require_dtype
 from nputwin.ops.resampling import LINEAR, warp
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
-
-_FARTHEST = 2.0**31
 
 
 def _require_image(x: Tensor) -> None:
@@ -30,8 +27,7 @@ def _images(x: Tensor, rois: Tensor, scale: float) -> Tensor:
     """The image of each region `[R, 5]`, whose use checks the whole region."""
     images = cast(rois[:, 0], dtypes.int64, saturate=True)
     images = fn.checked(images, (rois[:, 0] >= 0) & (images < x.shape[0]), "a region must name an image of x")
-    is_finite = fn.reduce("and", abs(widen(rois[:, 1:]) * scale) < _FARTHEST, 1)
-    return fn.checked(images, is_finite, "a region's scaled corners must be finite and below 2**31")
+    return regions.with_corners_checked(images, widen(rois[:, 1:]) * scale)
 
 
 @dialect.operator("NPURoiAlign")
@@ -63,63 +59,8 @@ def roi_align(
         size = (far + roi_end_mode % 2) * spatial_scale - near * spatial_scale
         starts.append(near * spatial_scale - 0.5 * (roi_end_mode == 2))
         steps.append((size if roi_end_mode == 2 else fn.maximum(size, int(roi_end_mode < 2))) / count)
-    image, images = widen(x), _images(x, rois, spatial_scale)
-    if sample_num <= 0:  # the number of samples depends on the data
-        result = TensorType(image.dtype, (rois.shape[0], x.shape[1], *bins))
-        return round_to(fn.call(partial(_adaptive_means, bins), [image, images, *starts, *steps], [result])[0], x.dtype)
-
-    grid = (rois.shape[0], pooled_height, sample_num, pooled_width, sample_num)
-    places, are_inside = [], []
-    for axis, start, step, extent in zip((1, 3), starts, steps, x.shape[2:], strict=True):
-        cell, sample = (cast(fn.coordinates(grid, each), image.dtype) for each in (axis, axis + 1))
-        start, step = (fn.unsqueeze(each, 1, 2, 3, 4) for each in (start, step))
-        places.append(place := (start + cell * step + (sample + 0.5) * step / sample_num).broadcast_to(grid))
-        are_inside.append((place >= -1) & (place <= extent))
-    samples = _bilinear(spatial.channels_last(image), fn.unsqueeze(images, 1, 2, 3, 4), *places)
-    means = fn.mean(fn.where((are_inside[0] & are_inside[1])[..., None], samples, 0), (2, 4))
-    return round_to(spatial.channels_first(means), x.dtype)
-
-
-def _bilinear(image: Tensor, images: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    """Samples of the named images of `[N, H, W, C]`, whose edges repeat."""
-
-    def neighbours(place: Tensor, axis: int) -> list[tuple[Tensor, Tensor]]:
-        last = image.shape[axis] - 1
-        place = fn.clip(place, 0, last)
-        low, share = fn.clip(cast(fn.floor(place), dtypes.int64, saturate=True), 0, last), place - fn.floor(place)
-        return [(low, 1 - share), (fn.minimum(low + 1, last), share)]
-
-    first, *others = (
-        fn.gather(image, images, row, column, wrap=False) * (a * b)[..., None]
-        for row, a in neighbours(down, 1)
-        for column, b in neighbours(across, 2)
-    )
-    return sum(others, first)
-
-
-def _adaptive_means(bins: Sequence[int], x: Array, images: Array, *geometry: Array) -> Array:
-    """Bilinear weights factor by axis, so a region is a product of three matrices."""
-    y = np.zeros((len(images), x.shape[1], *bins), x.dtype)
-    for region, (image, top, left, height, width) in enumerate(zip(images, *geometry, strict=True)):
-        rows, down = _bin_weights(float(top), float(height), bins[0], x.shape[2])
-        columns, across = _bin_weights(float(left), float(width), bins[1], x.shape[3])
-        y[region] = down @ x[image][:, rows[:, None], columns] @ across.T
-    return y
-
-
-def _bin_weights(start: float, step: float, count: int, extent: int) -> tuple[Array, Array]:
-    """The pixels that a region reads along an axis, and each one's weight in each bin."""
-    weights, samples = np.zeros((count, extent)), math.ceil(step)
-    if samples > 0:
-        gap = step / samples  # only the samples near the image are listed, however large the region is
-        numbers = np.arange(*(int(np.clip((edge - start) / gap, 0, count * samples)) for edge in (-3, extent + 2)))
-        places = start + (numbers + 0.5) * gap
-        is_inside = (places >= -1) & (places <= extent)
-        low, share = np.divmod(np.clip(places[is_inside], 0, extent - 1), 1)
-        for pixel, weight in ((low, 1 - share), (np.minimum(low + 1, extent - 1), share)):
-            np.add.at(weights, (numbers[is_inside] // samples, pixel.astype(int)), weight / samples)
-    pixels = np.flatnonzero(weights.any(0))
-    return pixels, weights[:, pixels]
+    pooled = regions.means(widen(x), _images(x, rois, spatial_scale), starts, steps, bins, max(sample_num, 0))
+    return round_to(pooled, x.dtype)
 
 
 @dialect.operator("NPUPsRoiPooling")

@@ -1,17 +1,13 @@
 """Convolutions. Each is written channels-last, and the transposes between neighbours cancel."""
 
-import itertools
 import math
-from functools import reduce
-from operator import add, and_, mul
 
 from nputwin.dialects.onnx import geometry
 from nputwin.dialects.onnx.geometry import Ints
 from nputwin.dialects.onnx.schema import dialect
-from nputwin.formats import dtypes
 from nputwin.graph.dims import may_equal
 from nputwin.ops import functions as fn
-from nputwin.ops import spatial
+from nputwin.ops import resampling, spatial
 from nputwin.ops.checks import may_match, require
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
@@ -134,24 +130,11 @@ def deform_conv(
     for axis, (stride, dilation, (before, _)) in enumerate(zip(*found[1:], strict=True)):
         regular = fn.coordinates(grid, 1 + axis) * stride + fn.coordinates(grid, 1 + count + axis) * dilation - before
         places.append(cast(regular, shifts.dtype) + shifts[..., axis])
-    image = widen(spatial.channels_last(x)).reshape(batch, *extents, offset_group, channels // offset_group)
-    samples = _interpolated(image, places)
+    # Each offset group is sampled as an image of its own.
+    parts = spatial.channels_last(widen(x).reshape(batch * offset_group, channels // offset_group, *extents))
+    images = fn.coordinates(grid, 0) * offset_group + fn.coordinates(grid, -1)
+    samples = resampling.warp(parts, places, resampling.LINEAR, None, images=images)
     samples = samples if mask is None else samples * on_grid("mask", mask, 1)
     rows, weights = samples.reshape(-1, taps, channels), w.reshape(*w.shape[:2], taps).transpose(2, 1, 0)
     y = spatial.convolve(rows, weights, [1], [1], [(0, 0)], group).reshape(batch, *positions, w.shape[0])
     return spatial.channels_first(round_to(biased(y, bias), x.dtype))
-
-
-def _interpolated(image: Tensor, places: list[Tensor]) -> Tensor:
-    """Sample `image[batch, *spatial, groups, depth]` at `places[batch, ..., groups]`, with zeros all around it."""
-    grid, terms = places[0].shape, []
-    for corner in itertools.product((0, 1), repeat=len(places)):
-        indices, shares, inside = [], [], []
-        for place, side, extent in zip(places, corner, image.shape[1:], strict=False):
-            whole = fn.floor(place) + side
-            indices.append(fn.clip(cast(whole, dtypes.int64), 0, extent - 1))
-            shares.append(1 - abs(place - whole))
-            inside.append((whole >= 0) & (whole < extent))
-        values = fn.gather(image, fn.coordinates(grid, 0), *indices, fn.coordinates(grid, -1))
-        terms.append(fn.where(reduce(and_, inside)[..., None], values * reduce(mul, shares)[..., None], 0))
-    return reduce(add, terms)

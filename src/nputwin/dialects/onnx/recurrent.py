@@ -6,8 +6,8 @@ from functools import partial
 
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.graph.dims import Dim
+from nputwin.ops import elementary, neural, recurrent
 from nputwin.ops import functions as fn
-from nputwin.ops import neural, recurrent
 from nputwin.ops.checks import may_match, require, require_choice
 from nputwin.ops.recurrent import Function, State
 from nputwin.ops.tensor import Tensor, round_to, widen
@@ -26,7 +26,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] 
     "hardsigmoid": (lambda x, alpha, beta: fn.clip(alpha * x + beta, 0, 1), (0.2, 0.5)),
     "elu": (lambda x, alpha: fn.where(x < 0, alpha * (fn.exp(x) - 1), x), (1.0,)),
     "softsign": (lambda x: x / (1 + abs(x)), ()),
-    "softplus": (lambda x: fn.maximum(x, 0) + neural.log1p(fn.exp(-abs(x))), ()),
+    "softplus": (elementary.softplus, ()),
 }
 """Each formula, with the defaults of the alpha and the beta that it takes."""
 

@@ -1,25 +1,16 @@
 """Sampling images at places that are data: grids and regions of interest."""
 
-import math
-from functools import partial
 
-import numpy as np
 
 from nputwin.dialects.onnx.padding import zero_of
 from nputwin.dialects.onnx.schema import dialect
-from nputwin.errors import InvalidInput, LimitExceeded
-from nputwin.formats.dtypes import Array
 from nputwin.graph.dims import maximum, may_be_at_most
 from nputwin.graph.source import SourceNode
-from nputwin.graph.types import TensorType
 from nputwin.ops import functions as fn
-from nputwin.ops import resampling, spatial
+from nputwin.ops import regions, resampling, spatial
 from nputwin.ops.checks import may_match, require, require_choice
 from nputwin.ops.static import dims_of
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
-
-_MOST_SAMPLES = 1 << 24
-"""In one region and channel. Only a region far larger than any image has more."""
 
 
 @dialect.operator("GridSample", since=20)
@@ -67,38 +58,6 @@ def affine_grid(theta: Tensor, size: Tensor, *, align_corners: bool = False) -> 
     return round_to(grid, theta.dtype)
 
 
-def _bilinear_taps(start: float, step: float, bins: int, samples: int, extent: int) -> tuple[Array, Array]:
-    """Indices and weights `[bins, samples, 2]` along one axis. A sample more than an element outside weighs nothing."""
-    positions = start + (np.arange(bins)[:, None] + (np.arange(samples) + 0.5) / samples) * step
-    held = np.clip(positions, 0, extent - 1)
-    low = held.astype(np.int64)
-    weights = np.stack([1 - (held - low), held - low], -1) * ((positions >= -1) & (positions <= extent))[..., None]
-    return np.stack([low, np.minimum(low + 1, extent - 1)], -1), weights
-
-
-def _pool_regions(
-    x: Array, starts: Array, steps: Array, batches: Array, *, bins: tuple[int, int], ratio: int, mode: str
-) -> Array:
-    """x is channels-last, as is the result. Each region has a start and a bin's size along both axes."""
-    if not np.isfinite(starts + steps).all():
-        raise InvalidInput("the corners of a region must be finite")
-    pooled = np.zeros((len(batches), *bins, x.shape[-1]), x.dtype)
-    for region, (batch, start, step) in enumerate(zip(batches, starts, steps, strict=True)):
-        samples = [ratio or max(math.ceil(size), 0) for size in step]
-        if math.prod(samples) * math.prod(bins) > _MOST_SAMPLES:
-            raise LimitExceeded(f"region {region} needs more than {_MOST_SAMPLES} samples")
-        if 0 in samples:
-            continue
-        (rows, down), (columns, across) = map(_bilinear_taps, start, step, bins, samples, x.shape[1:3])
-        # The maximum is over each sample's weighted corners, as in the standard's tests, and not over their sum.
-        weights = np.multiply.outer(down, across).astype(x.dtype)
-        for row in range(bins[0]):
-            terms = x[batch, rows[row][..., None, None, None], columns] * weights[row][..., None]
-            pooled[region, row] = (np.max if mode == "max" else np.sum)(terms, (0, 1, 3, 4))
-        pooled[region] /= 1 if mode == "max" else math.prod(samples)
-    return pooled
-
-
 @dialect.operator("RoiAlign")
 def roi_align(
     x: Tensor,
@@ -123,12 +82,12 @@ def roi_align(
     fits = batch_indices.rank == 1 and may_match(rois.shape, (batch_indices.shape[0], 4))
     require(fits, "rois and batch_indices must be [regions, 4] and [regions]", rois=rois, batch_indices=batch_indices)
     is_shifted = node.version >= 16 and coordinate_transformation_mode == "half_pixel"
-    corners = fn.flip(widen(rois) * spatial_scale - 0.5 * is_shifted, 1)  # y2, x2, y1, x1
-    starts, sizes = corners[:, 2:], corners[:, :2] - corners[:, 2:]
-    steps = (sizes if is_shifted else fn.maximum(sizes, 1)) / cast(fn.from_dims(bins), sizes.dtype)
+    corners = widen(rois) * spatial_scale - 0.5 * is_shifted  # x1, y1, x2, y2
+    starts, steps = [corners[:, 1], corners[:, 0]], []
+    for start, end, count in zip(starts, (corners[:, 3], corners[:, 2]), bins, strict=True):
+        steps.append((end - start if is_shifted else fn.maximum(end - start, 1)) / count)
     are_inside = (batch_indices >= 0) & (batch_indices < x.shape[0])
-    batches = fn.checked(batch_indices, are_inside, "a batch index must name an image of x")
-    image = spatial.channels_last(widen(x))
-    pool = partial(_pool_regions, bins=bins, ratio=sampling_ratio, mode=mode)
-    result = TensorType(image.dtype, (rois.shape[0], *bins, x.shape[1]))
-    return round_to(spatial.channels_first(fn.call(pool, [image, starts, steps, batches], [result])[0]), x.dtype)
+    images = fn.checked(batch_indices, are_inside, "a batch index must name an image of x")
+    pool = regions.maxima if mode == "max" else regions.means
+    pooled = pool(widen(x), regions.with_corners_checked(images, corners), starts, steps, bins, sampling_ratio)
+    return round_to(pooled, x.dtype)

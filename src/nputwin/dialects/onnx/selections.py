@@ -5,6 +5,7 @@ import numpy as np
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.formats.dtypes import Array
 from nputwin.ops.checks import checked_axis, require
+from nputwin.ops.suppression import survivors
 
 
 @dialect.operator("NonZero", eager=True)
@@ -62,19 +63,12 @@ def non_max_suppression(
     require(0 <= overlap <= 1, f"iou_threshold must be in [0, 1], not {overlap}")
     least = _scalar(score_threshold, -np.inf, "score_threshold")
     qualifies = scores >= least if score_threshold is None else scores > least
-    selected = []
-    with np.errstate(all="ignore"):  # two empty boxes overlap by 0 / 0, which suppresses neither
-        first, second = boxes[..., :2], boxes[..., 2:]
-        corners = (first - second / 2, first + second / 2) if center_point_box else (first, second)
-        lows, highs = np.minimum(*corners), np.maximum(*corners)
-        areas = (highs - lows).prod(-1)
-        for batch, label in np.argwhere(qualifies.any(-1)):
-            low, high, area = lows[batch], highs[batch], areas[batch]
-            left = np.flatnonzero(qualifies[batch, label])
-            left, count = left[np.argsort(-scores[batch, label, left], kind="stable")], 0
-            while left.size and count < most:
-                best, left, count = left[0], left[1:], count + 1
-                selected.append((batch, label, best))
-                shared = np.maximum(np.minimum(high[best], high[left]) - np.maximum(low[best], low[left]), 0).prod(-1)
-                left = left[~(shared / (area[best] + area[left] - shared) > overlap)]
+    if center_point_box:
+        with np.errstate(all="ignore"):
+            boxes = np.concatenate([boxes[..., :2] + side * boxes[..., 2:] / 2 for side in (-1, 1)], -1)
+    selected = [
+        (batch, label, box)
+        for batch, label in np.argwhere(qualifies.any(-1))
+        for box in survivors(boxes[batch], scores[batch, label], qualifies[batch, label], overlap, int(most))
+    ]
     return np.array(selected, np.int64).reshape(-1, 3)
