@@ -19,15 +19,17 @@ OUT_OF_SCOPE = {
     r"adagrad|adam|momentum|gradient_of|training_dropout(_default)?(_mask)?$": "training",
 }
 EXCLUDED = {
-    r"logsoftmax_small_log_probability.*_expanded(_ver18)?$": (
-        "the expanded graph rounds its sum to 1, and the expected values keep the digits that this loses"
+    r"logsoftmax_small_log_probability_float16.*_expanded(_ver18)?$": (
+        "the graph rounds its sum to 1 in float16, and the expected values keep the digits that this loses"
     ),
     r"bernoulli": "the expected values are one draw of another generator",
     r"loop16_seq_none": "the runner cannot compare a sequence that holds a scalar; test_containers.py runs the case",
     r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
-        "the expected values count ceil_mode's overhang as padding, unlike the standard, ONNX Runtime and PyTorch"
+        "the expected values count ceil_mode's overhang as padding, unlike ONNX Runtime and PyTorch"
     ),
-    r"attention_4d_causal_fp16_expanded": "the expected values sum float16 in float16, and we sum it in float32",
+    r"attention_4d_causal_fp16_expanded": (
+        "the expected values round to float16 inside Softmax, and we round once; 2 of 192 differ by over the tolerance"
+    ),
 }
 
 with warnings.catch_warnings():
