@@ -8,6 +8,7 @@ from nputwin.graph.dims import may_equal
 from nputwin.ops import functions as fn
 from nputwin.ops import spatial
 from nputwin.ops.checks import checked_axis, may_broadcast_to, require, require_choice, require_dtype
+from nputwin.ops.convolution import biased, convolved
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 _ROUNDINGS: dict[str, Rounding] = {"Round": "rint", "Floor": "floor", "Ceil": "ceil", "Trunc": "trunc"}
@@ -123,8 +124,6 @@ def quantised_conv(
     Inferred: the device's compiler subtracts the offset, as AMCT's simulation does, so padding is a real zero.
     Refused: INT16 codes.
     """
-    from nputwin.dialects.onnx.convolution import biased, convolved  # onnx is slow to import
-
     require_dtype([dtypes.int32], bias=bias)
     image, filters = _centred("x", x, x_offset), _centred("w", w, w_offset)
     sums = convolved(image, filters, auto_pad, dilations, group, kernel_shape, pads, strides)

@@ -6,13 +6,13 @@ from functools import partial
 
 from nputwin.dialects.microsoft import dialect
 from nputwin.dialects.microsoft.common import BYTES, given
-from nputwin.dialects.onnx import geometry, pooling, quantising
-from nputwin.dialects.onnx.geometry import Ints
+from nputwin.dialects.onnx import pooling, quantising
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.ops import functions as fn
-from nputwin.ops import neural, spatial
+from nputwin.ops import geometry, neural, spatial
 from nputwin.ops.checks import checked_axis, require, require_dtype
+from nputwin.ops.geometry import Ints
 from nputwin.ops.tensor import Tensor
 
 _CODES = (dtypes.int4, dtypes.uint4, *BYTES, dtypes.int16, dtypes.uint16)

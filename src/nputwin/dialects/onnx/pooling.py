@@ -6,8 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from nputwin.dialects.onnx import geometry
-from nputwin.dialects.onnx.geometry import Geometry, Ints
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.formats import dtypes
 from nputwin.formats.casts import round_to_integer
@@ -16,8 +14,9 @@ from nputwin.graph import dims
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import TensorType
 from nputwin.ops import functions as fn
-from nputwin.ops import spatial
+from nputwin.ops import geometry, spatial
 from nputwin.ops.checks import may_match, require, require_choice
+from nputwin.ops.geometry import Geometry, Ints
 from nputwin.ops.static import dims_of
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 

@@ -1,7 +1,5 @@
 """Linear quantisation, and the products of quantised tensors."""
 
-from nputwin.dialects.onnx.convolution import biased, convolved
-from nputwin.dialects.onnx.geometry import Ints
 from nputwin.dialects.onnx.schema import dialect, dtype_of
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
@@ -9,6 +7,8 @@ from nputwin.graph.dims import ceil_div, may_equal
 from nputwin.ops import functions as fn
 from nputwin.ops import spatial
 from nputwin.ops.checks import checked_axis, may_broadcast_to, may_match, require
+from nputwin.ops.convolution import biased, convolved
+from nputwin.ops.geometry import Ints
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 

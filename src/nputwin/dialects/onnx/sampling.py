@@ -1,7 +1,5 @@
 """Sampling images at places that are data: grids and regions of interest."""
 
-
-
 from nputwin.dialects.onnx.padding import zero_of
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.graph.dims import maximum, may_be_at_most
