@@ -101,6 +101,16 @@ def test_the_kernels_own_output_is_read_rather_than_a_later_cast_of_it(tmp_path)
     assert [label.split(".")[1] for label in dump.unmatched] == ["first_part"]
 
 
+def test_an_output_that_another_kernel_still_has_to_transpose_is_not_the_nodes(tmp_path):
+    y = numbered(2, 150)
+    operators = [
+        atc_operator("halves", "Split", [atc_output(y.T.shape), atc_output(y.shape)]),
+        atc_operator("halves_Output0TransposeAfter", "TransposeD", [atc_output(y.shape)], ["halves:0"]),
+    ]
+    write_kernel(tmp_path, "Split", "halves", 1, [(y.T, "ND"), (-y, "ND")])
+    assert_holds(open_dump(tmp_path, GRAPH, write_atc_graph(tmp_path / "g.json", operators)), {"z": -y})
+
+
 def test_a_fused_kernel_that_names_no_output_gives_the_value_that_leaves_its_nodes(tmp_path):
     fused = atc_operator("/block.0/Abs", "Abs", [atc_output(IMAGE.shape)], [], ["/block.0/Relu", "/block.0/Abs"])
     write_kernel(tmp_path, "Abs", "/block.0/Abs", 1, [(IMAGE, "ND")])
@@ -213,7 +223,7 @@ def test_hifloat8_stays_as_codes_only_if_the_model_has_that_type(tmp_path):
         ("[" * 100_000, "not JSON"),
         ("[]", "not an object"),
         ("{}", "'graph' is missing"),
-        ('{"graph": [{"op": [{"name": 3}]}]}', "'name' is not"),
+        ('{"graph": [{"op": [{"name": 3}]}]}', "'name' must be a string, not 3"),
         ('{"graph": [{"op": [{"name": "other", "type": "Add"}]}]}', "none of its 1 operators"),
     ],
     ids=lambda item: item[:20],

@@ -2,6 +2,7 @@
 
 import json
 import re
+import reprlib
 from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +16,7 @@ _T = TypeVar("_T")
 _Edge = tuple[str, int]
 """An operator's name, and which of its outputs."""
 
+_KINDS = {str: "a string", int: "an integer", list: "a list", dict: "an object"}
 _CONVERSIONS = ("Cast", "TransData")
 _CONSTANTS = ("Const", "Constant")
 
@@ -40,7 +42,8 @@ def _field(parent: object, key: str, kind: type[_T], default: _T | None = None) 
         raise InvalidInput(f"is not ATC's graph: what should hold {key!r} is not an object")
     value = default if parent.get(key) is None else parent[key]
     if type(value) is not kind:
-        raise InvalidInput(f"is not ATC's graph: {key!r} is {'missing' if value is None else f'not a {kind.__name__}'}")
+        found = "is missing" if value is None else f"must be {_KINDS[kind]}, not {reprlib.repr(value)}"
+        raise InvalidInput(f"is not ATC's graph: {key!r} {found}")
     return value
 
 
@@ -95,6 +98,9 @@ class AtcGraph:
 
         operators = self._operators.values()
         shares = Counter(x for op in operators if op.kind not in _CONSTANTS for x in set(op.sources or ()))
+        # An operator that ATC adds to finish a node's work, such as a transpose, is named after the node.
+        helpers = (op for op in operators if op.sources is None and not names.outputs(op.name))
+        unfinished = {edge for op in helpers for edge in op.inputs if op.name.startswith(f"{edge[0]}_")}
         for order, operator in enumerate(operators):
             is_whole = operator.kind not in _CONSTANTS and all(shares[x] == 1 for x in operator.sources or ())
             implied = self._implied(operator) if is_whole else ()
@@ -103,7 +109,8 @@ class AtcGraph:
                 if origin := _attribute(attributes, "_datadump_origin_name", "s", ""):
                     value = names.output(origin, _attribute(attributes, "_datadump_origin_output_index", "i", index))
                 else:
-                    value = implied[index] or None if index < len(implied) else None
+                    is_implied = index < len(implied) and (operator.name, index) not in unfinished
+                    value = implied[index] or None if is_implied else None
                 self._ties[operator.name, index] = Tie(value, _layout(description), order)
         # What ATC inserts to change a type or a layout has the same value on both sides.
         conversions = [
