@@ -89,6 +89,11 @@ def test_padding_goes_under_the_name_of_the_node_that_needs_it(steps_of):
     assert names == PADDED
 
 
+def test_copies_go_under_the_name_of_the_concatenation(steps_of):
+    text = "(float[4, 8] a, float[4, 8] b, float[8, 8] w) => (y) { c = Concat<axis = 0>(a, b) y = MatMul(c, w) }"
+    assert {tuple(step["nodes"]) for step in steps_of(parse(text)) if not step["flops"]} == {("c",)}
+
+
 def test_rates_are_the_counts_over_the_time_and_the_nearer_peak_is_named(steps_of):
     text = "(float[256, 256] x, float[9] z) => (y, v) { y = MatMul(x, w) v = Neg(z) }"
     steps = {step["nodes"][0]: step for step in steps_of(parse(text, w=noise(256, 256)), "--threads", "2")}

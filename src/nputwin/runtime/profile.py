@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 from nputwin.dialects.registry import Call
 from nputwin.formats.dtypes import Array
-from nputwin.graph.core import Graph, Value
+from nputwin.graph.core import Graph
 from nputwin.graph.dims import Bindings
 from nputwin.graph.source import SourceGraph
 from nputwin.ops.core import CORE
-from nputwin.planner.plan import KernelStep, NumPyStep, Plan
+from nputwin.planner.plan import KernelStep, NumPyStep, source_names
 from nputwin.runtime.compiled import BoundPlan, CompiledEngine, LinkedPlan
 from nputwin.runtime.engine import Executable, StepSummary
 from nputwin.runtime.runner import Runner
@@ -107,10 +107,10 @@ class _TimedPlan(BoundPlan):
         self._launches: list[Any] = []
         super().__init__(linked, bindings)
         launches, steps = iter(self._launches), []
-        described = zip(linked.plan.steps, _named(linked.plan, self.summaries()), strict=True)
+        described = zip(linked.plan.steps, self.summaries(), strict=True)
         for _, together in itertools.groupby(described, lambda pair: _identity(pair[0])):
             parts, (summary, *_) = zip(*together, strict=True)
-            step = Step(summary, flops_of(parts[0], bindings), bytes_of(parts[0], bindings))
+            step = Step(_named(summary, parts[0]), flops_of(parts[0], bindings), bytes_of(parts[0], bindings))
             steps.append((step, [part if isinstance(part, NumPyStep) else next(launches) for part in parts]))
         self._actions = _TimedActions(steps, engine)
 
@@ -120,15 +120,11 @@ class _TimedPlan(BoundPlan):
         return self._launches[-1]
 
 
-def _named(plan: Plan, summaries: list[StepSummary]) -> list[StepSummary]:
-    """A step that only copies, or fills with a number that many nodes share, is named after the next to read it."""
-    readers: dict[Value, list[str]] = {}
-    for number, step in reversed(list(enumerate(plan.steps))):
-        if not any(node.source and CORE[node.op].kind != "source" for node in step.nodes):
-            sources = next((readers[x] for x in step.results if x in readers), summaries[number].sources)
-            summaries[number] = summaries[number]._replace(sources=sources)
-        readers |= dict.fromkeys(set(step.buffers()).difference(step.results), summaries[number].sources)
-    return summaries
+def _named(summary: StepSummary, step: KernelStep | NumPyStep) -> StepSummary:
+    """A step that only copies, or fills with a number that many nodes share, is named after what it helps to make."""
+    if any(node.source and CORE[node.op].kind != "source" for node in step.nodes):
+        return summary
+    return summary._replace(sources=source_names([x.producer for x in step.results if x.producer]) or summary.sources)
 
 
 def _identity(step: KernelStep | NumPyStep) -> int:
