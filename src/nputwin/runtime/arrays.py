@@ -23,6 +23,8 @@ def as_array(item: Any, role: str, dtype: DType | None = None, device: str = "cp
         if isinstance(item, np.ndarray | np.generic):
             array = np.asarray(item)
         elif hasattr(item, "__dlpack__"):
+            if getattr(item, "is_neg", bool)():  # PyTorch would export it with the wrong sign
+                raise ValueError("it is a view with its negative bit set; pass its resolve_neg()")
             if item.__dlpack_device__()[0] == _DLPACK_CUDA:
                 if device != "cuda":
                     raise ValueError("it is on a GPU, and only a session with device='cuda' takes it there")

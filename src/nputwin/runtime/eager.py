@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +23,8 @@ from nputwin.runtime.engine import StepSummary
 if TYPE_CHECKING:
     from nputwin.runtime.program import Program
 
+_Prepared = tuple[dict[str, PartialType], dict[str, tuple[Subgraph, "Program"]]]
+
 
 class EagerStep:
     """One node, for values of these types. With `body`, that graph runs in the node's place."""
@@ -34,9 +35,9 @@ class EagerStep:
         self._program, self._call, self._body = program, call, body
         self._constants = {name: program.constants[name] for name in call.node.reads if name not in types}
         self._types = {name: PartialType(*x.type) for name, x in self._constants.items()} | dict(types)
+        self._prepared: _Prepared | None = None  # Python 3.11's cached_property has a lock that a fork can leave taken
 
-    @cached_property
-    def _prepared(self) -> tuple[dict[str, PartialType], dict[str, tuple[Subgraph, Program]]]:
+    def _prepare(self) -> _Prepared:
         """The outputs' expected types, and each graph with its program."""
         call, types = self._call, self._types
         if self._body is None:
@@ -55,7 +56,7 @@ class EagerStep:
             return self._constants[name].data if name in self._constants else values[name] if name else None
 
         try:
-            expected, prepared = self._prepared
+            expected, prepared = self._prepared = self._prepared or self._prepare()
             bodies = {name: self._runnable(*pair, values, summaries) for name, pair in prepared.items()}
             if self._body is None:
                 returned = run_eagerly(
