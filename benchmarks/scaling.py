@@ -89,7 +89,7 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def _peak_megabytes() -> float:
+def peak_megabytes() -> float:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
@@ -97,11 +97,11 @@ def _peak_megabytes() -> float:
 
 def _cost(small: bytes, model: bytes, threads: int) -> Cost:
     nputwin.InferenceSession(small, threads=threads).run(None, {"v0": X})  # pays for the imports and the kernels
-    before, started = _peak_megabytes(), time.process_time()
+    before, started = peak_megabytes(), time.process_time()
     session = nputwin.InferenceSession(model, threads=threads)
     loaded = time.process_time()
     session.run(None, {"v0": X})
-    return Cost(loaded - started, time.process_time() - loaded, _peak_megabytes() - before)
+    return Cost(loaded - started, time.process_time() - loaded, peak_megabytes() - before)
 
 
 def cost(form: str, count: int, threads: int = 1) -> Cost:
