@@ -16,6 +16,7 @@ def engine(request):
 
 def pytest_addoption(parser):
     parser.addoption("--device", choices=("cpu", "cuda"), default="cpu", help="where the compiled engine runs")
+    parser.addoption("--guard-pages", action="store_true", help="run kernels between inaccessible pages")
 
 
 def pytest_configure(config):
@@ -24,6 +25,10 @@ def pytest_configure(config):
         from nputwin.runtime import runner
 
         runner.CompiledEngine = lambda threads, strict: runner.CudaEngine(strict)
+    if config.getoption("--guard-pages"):
+        from tests import guard_pages
+
+        guard_pages.in_force().start()
 
 
 def pytest_runtest_setup(item):

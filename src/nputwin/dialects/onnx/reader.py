@@ -122,6 +122,7 @@ class _Scope:
     callers: tuple[onnx.FunctionProto, ...] = ()
 
     def _name(self, name: str) -> str:
+        name = _text(name)
         return self.names.get(name, name and self.value_prefix + name)
 
     def graph(self, proto: onnx.GraphProto, has_defaults: bool = False) -> SourceGraph:
@@ -141,8 +142,9 @@ class _Scope:
         for entry in entries:
             domain = _domain(entry.domain)
             inputs, outputs = tuple(map(self._name, entry.input)), tuple(map(self._name, entry.output))
-            name = self.node_prefix and self.node_prefix + (entry.name or next(filter(None, entry.output), ""))
-            node = SourceNode(domain, entry.op_type, inputs, outputs, {}, name or entry.name)
+            unnamed = next(filter(None, entry.output), "") if self.node_prefix else ""
+            name = self.node_prefix + _text(entry.name or unnamed)
+            node = SourceNode(domain, _text(entry.op_type), inputs, outputs, {}, name)
             try:
                 if not domain and domain not in self.versions:
                     raise InvalidModel("the model does not import an opset of the default domain")
@@ -163,8 +165,8 @@ class _Scope:
         limits.CALL_DEPTH.check(len(self.callers) + 1, "functions call each other")
         if len(node.inputs) > len(function.input) or len(node.outputs) > len(function.output):
             raise InvalidModel(f"may have at most {len(function.input)} inputs and {len(function.output)} outputs")
-        names = dict(zip_longest(function.input, node.inputs, fillvalue=""))
-        for formal, actual in zip(function.output, node.outputs, strict=False):
+        names = dict(zip_longest(map(_text, function.input), node.inputs, fillvalue=""))
+        for formal, actual in zip(map(_text, function.output), node.outputs, strict=False):
             if actual and names.setdefault(formal, actual) != actual:
                 graph.nodes.append(_copy(names[formal], actual))
         _Scope(
@@ -179,8 +181,10 @@ class _Scope:
         ).add_nodes(function.node, graph)
 
     def read_attributes(self, entries: Iterable[onnx.AttributeProto]) -> dict[str, Any]:
-        found = {x.name: self.attributes.get(x.ref_attr_name) if x.ref_attr_name else self._value(x) for x in entries}
-        return {name: value for name, value in found.items() if value is not None}
+        found = {
+            x.name: self.attributes.get(_text(x.ref_attr_name)) if x.ref_attr_name else self._value(x) for x in entries
+        }
+        return {_text(name): value for name, value in found.items() if value is not None}
 
     def _value(self, attribute: onnx.AttributeProto) -> Any:
         try:
@@ -214,7 +218,12 @@ def _copy(source: str, target: str) -> SourceNode:
 
 
 def _domain(name: str) -> str:
-    return "" if name == "ai.onnx" else name
+    return "" if name == "ai.onnx" else _text(name)
+
+
+def _text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return name if isinstance(name, str) else name.decode(errors="backslashreplace")
 
 
 def _versions(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -237,4 +246,4 @@ def _read_type(proto: onnx.TypeProto) -> PartialType:
 def _read_dim(dim: Any) -> "Dim | None":
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
-    return symbol(dim.dim_param) if dim.dim_param else None
+    return symbol(_text(dim.dim_param)) if dim.dim_param else None
