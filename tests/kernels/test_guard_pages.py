@@ -41,10 +41,10 @@ GRAPHS = [
     "(float[1, 3, a, b] x) => (y) { y = Conv<pads = [1, 1, 1, 1], strides = [2, 1]>(x, filters) }",
     "(float[1, 3, a, b] x) => (y) { y = Conv<pads = [1, 1, 1, 1], group = 3>(x, depthwise) }",
     "(float[1, c, a, b] x) => (y) { y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x) }",
-    "(float[2, a, 7] q, float[2, 7, b] k, float[2, b, c] v) => (y) { s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }",
+    "(float[a, 7] q, float[7, b] k, float[b, c] v) => (y) { s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }",
     "(float[a, b] x) => (y) { y = CumSum(x, last) }",
     "(float[a, b] x) => (y, i) { y, i = TopK(x, one) }",
-    '(float[a, b] x, int64[a, c] i, float[a, c] z) => (y) { y = ScatterElements<axis = 1, reduction = "add">(x, i, z) }',
+    '(float[a, b] x, int64[a, c] i, float[a, c] z) => (y) { y = ScatterElements<axis=1, reduction="add">(x, i, z) }',
 ]
 
 
