@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test models conformance lint bench
+.PHONY: demo test models conformance fuzz lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,9 @@ models: .venv/installed-dev
 
 conformance: .venv/installed-dev .venv-tosa/installed
 	$(BIN)/python -m tests.tosa.conformance
+
+fuzz: .venv/installed-dev .venv-tosa/installed
+	$(BIN)/python -m tests.fuzz
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
