@@ -3,11 +3,12 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, is_literal, may_be_at_most, may_equal
 from nputwin.ops import functions as fn
+from nputwin.ops import trace
 from nputwin.ops.checks import require
 from nputwin.ops.reductions import identity
 from nputwin.ops.tensor import Operand, Tensor, apply, as_tensor, cast, emit, widen
@@ -86,6 +87,9 @@ def convolve(
     x, weights = (cast(x, dtypes.int16), fn.small_integers(weights)) if is_exact else (widen(x), weights)
     taps = windows(pad(x, [(0, 0), *padding, (0, 0)]), kernel, strides, dilations)
     positions, count, width = taps.shape[: -1 - len(kernel)], len(kernel), outputs // groups
+    own: Callable[..., Tensor | None] | None = trace.current().convolve
+    if own and (whole := own(x, weights, strides, dilations, padding, groups, (*positions, outputs))) is not None:
+        return whole
     if depth == 1 and groups > 1:
         wide = dtypes.int32 if is_exact else x.dtype
         terms = cast(taps, wide)[..., None] * cast(weights, wide).reshape(*kernel, groups, width)

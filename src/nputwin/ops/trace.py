@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
@@ -38,6 +38,8 @@ class Trace:
     source: SourceNode | None = None
     precision: Precision = field(default_factory=Precision)
     known: dict[Value, Array] = field(default_factory=dict)
+    convolve: Callable[..., Any] | None = None
+    """For a target that has convolutions of its own: it gives `spatial.convolve`'s result, or None to decline."""
 
     @contextmanager
     def active(self) -> Iterator[None]:
