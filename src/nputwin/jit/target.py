@@ -42,6 +42,11 @@ class Target:
         return 32 if self.is_arm or self.vector_bytes == 64 else 16
 
     @property
+    def has_vnni(self) -> bool:
+        """Whether one instruction multiplies pairs of int16 and adds them to a whole vector of sums."""
+        return ("avx512vnni" if self.vector_bytes == 64 else "avxvnni") in self.features
+
+    @property
     def converts_float16(self) -> bool:
         """Whether an instruction does. Without one LLVM calls a runtime routine that may not exist."""
         return "f16c" in self.features or not self.is_x86

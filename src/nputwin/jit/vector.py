@@ -128,9 +128,10 @@ class Vector:
     def bitcast(self, dtype: DType) -> Vector:
         return self.like(self.builder.bitcast(self.ir, llvm_type(dtype, self.lanes)), dtype)
 
-    def as_one(self, dtype: DType) -> Vector:
-        """All the lanes' bits as one scalar."""
-        return Vector(self.builder, self.builder.bitcast(self.ir, llvm_type(dtype)), dtype)
+    def reinterpreted(self, dtype: DType) -> Vector:
+        """The same bits as lanes of another size."""
+        lanes = self.lanes * self.dtype.itemsize // dtype.itemsize
+        return Vector(self.builder, self.builder.bitcast(self.ir, llvm_type(dtype, lanes)), dtype, lanes)
 
     def to(self, dtype: DType) -> Vector:
         """The processor's own conversion between types that are not narrow. A float must fit an integer target."""
@@ -191,11 +192,24 @@ def fma(a: Like, b: Like, c: Like) -> Vector:
 
 def add_pair_products(a: Vector, b: Vector, total: Vector, target: Target) -> Vector:
     """Each int32 lane of a and b holds two int16. Add both of their products to `total`."""
-    if not target.is_x86:
-        return total + ((a << 16) >> 16) * ((b << 16) >> 16) + (a >> 16) * (b >> 16)
+    builder, halves = a.builder, [x.reinterpreted(dtypes.int16) for x in (a, b)]
+    if not target.is_x86:  # this is `smull`, `smull2` and `addp` on Arm
+        products = halves[0].to(dtypes.int32) * halves[1].to(dtypes.int32)
+        even, odd = (products.shuffle(range(first, 2 * a.lanes, 2)) for first in (0, 1))
+        return pinned(total + (even + odd), target)
+    if target.has_vnni:
+        name = f"x86.avx512.vpdpwssd.{32 * a.lanes}"
+        return a.like(intrinsic(builder, name, [], a.ir.type, total.ir, *(x.ir for x in halves)))
     name = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}[a.lanes]
-    halves = (a.builder.bitcast(x.ir, llvm_type(dtypes.int16, 2 * a.lanes)) for x in (a, b))
-    return total + a.like(intrinsic(a.builder, name, [], a.ir.type, *halves))
+    return pinned(total + a.like(intrinsic(builder, name, [], a.ir.type, *(x.ir for x in halves))), target)
+
+
+def pinned(x: Vector, target: Target) -> Vector:
+    """One register's value, computed here and now. LLVM would regroup integer sums until they spill."""
+    if not (target.is_x86 or target.is_arm):
+        return x
+    constraint = "=v,0" if target.is_x86 else "=w,0"
+    return x.like(x.builder.asm(ir.FunctionType(x.ir.type, [x.ir.type]), "", constraint, [x.ir], side_effect=True))
 
 
 def select(condition: Vector, a: Like, b: Like) -> Vector:

@@ -20,7 +20,8 @@ from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, add_pair_products, at_least, at_most, fma, select
 from nputwin.kernels.gemm.packing import emit_packing
 
-DEPTH_BLOCK = 512
+import os
+DEPTH_BLOCK = int(os.environ.get("D",512))
 """Rows of a panel that are used at a time, so that they and the block of a stay in cache."""
 _UNROLL = 4
 
@@ -41,7 +42,7 @@ class RegisterBlock(NamedTuple):
 def register_block(target: Target, dtype: DType) -> RegisterBlock:
     """As many sums as fit beside a row of the panel and a broadcast element of a."""
     lanes = target.vector_bytes // max(4, dtype.itemsize)
-    return RegisterBlock(6, 4, lanes) if target.registers == 32 else RegisterBlock(6, 2, lanes)
+    return RegisterBlock(6, 4, lanes) if target.registers == 32 else RegisterBlock(*eval(os.environ.get("RB","6,2")), lanes)
 
 
 class Arguments(NamedTuple):
@@ -154,7 +155,7 @@ class _Tile(NamedTuple):
                 for r, line in enumerate(lines):
                     place = line + k * step + step * ahead_by
                     if in_pairs and not is_half_a_pair:
-                        element = place.load(2).as_one(kind.dtype)
+                        element = place.load(2).reinterpreted(kind.dtype)
                     else:
                         element = cast(place.load(), kind.dtype, f.target)
                     for v, factor in enumerate(factors):
