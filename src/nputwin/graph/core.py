@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,13 +12,29 @@ from nputwin.graph.source import SourceNode
 from nputwin.graph.types import TensorType
 
 
-@dataclass(eq=False, repr=False, slots=True)
 class Value:
     """A tensor: a node's output, a constant (it has `data`), or else an input."""
 
-    type: TensorType
-    producer: Node | None = None
-    data: Array | None = None
+    __slots__ = ("_stored", "producer", "type")
+
+    def __init__(self, type: TensorType, producer: Node | None = None, data: Array | None = None) -> None:
+        self.type, self.producer = type, producer
+        self._stored: Array | Callable[[], Array] | None = data
+
+    @property
+    def is_constant(self) -> bool:
+        return self._stored is not None
+
+    @property
+    def data(self) -> Array | None:
+        """A constant that was released and is wanted after all is rebuilt, and then kept."""
+        if callable(stored := self._stored):
+            self._stored = stored = stored().reshape(tuple(map(int, self.shape)))
+        return stored
+
+    def release(self, rebuild: Callable[[], Array]) -> None:
+        """Stop holding the elements, since `rebuild` can give them in order."""
+        self._stored = rebuild
 
     @property
     def dtype(self) -> DType:

@@ -2,16 +2,25 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 
 from nputwin.formats import dtypes
-from nputwin.formats.dtypes import DType
+from nputwin.formats.dtypes import Array, DType
 from nputwin.jit.function import Function, Index, Strip
 from nputwin.jit.vector import Like, Vector, intrinsic, lane_numbers, llvm_type, unify
 
 _I32 = ir.IntType(32)
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
+    """An array that starts on a cache line."""
+    size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.empty(size_bytes + 63, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size_bytes].view(dtype).reshape(shape)
 
 
 class Pointer:

@@ -3,8 +3,8 @@
 Every task of every step has a ticket. A thread takes the next ticket once all earlier steps are done, so there is
 no barrier that needs every thread: a worker may join late or never, and the caller alone can finish any job.
 
-A kernel is `kernel(tiling, bases, task, scratch)`. It returns 0, or the number of a fault after storing the
-offending value at the start of its scratch.
+A kernel is `kernel(tiling, bases, task, scratch, previous)`, where `previous` is the step's task that this thread ran
+last, or -1. It returns 0, or the number of a fault after storing the offending value at the start of its scratch.
 """
 
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from nputwin.formats import dtypes
 from nputwin.jit.function import Function
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
-from nputwin.jit.vector import Vector
+from nputwin.jit.vector import Vector, at_least
 
 LINE_WORDS = 16
 """Words that different threads write are kept this far apart."""
@@ -74,7 +74,7 @@ def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vec
     tickets, bases = (job + Job.TICKETS).load(), (job + Job.BASES).load()
     scratch = (job + Job.SCRATCH).load() + seat * (job + Job.SCRATCH_BYTES).load()
     cursor, first = f.variable((job + Job.STEPS).load()), f.variable(0)
-    spins, spent = f.variable(0), f.variable(0)
+    spins, spent, last_ticket = f.variable(0), f.variable(0), f.variable(-1)
     with f.forever() as tasks:
         ticket, done = (job + Job.NEXT).atomic_load(), (job + Job.DONE).atomic_load()
         tasks.leave_if((job + Job.STOP).atomic_load().differs(0) | ((ticket if budget is None else done) >= tickets))
@@ -95,8 +95,9 @@ def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vec
                 _wait_a_moment(f, spins.value, give_way)
                 continue
             with f.when((job + Job.NEXT).compare_and_swap(ticket, ticket + 1)):
-                tiling = (step + Step.TILING).load()
-                fault = f.call((step + Step.KERNEL).load(), tiling, bases, ticket - first.value, scratch)
+                tiling, previous = (step + Step.TILING).load(), at_least(last_ticket.value - first.value, -1)
+                last_ticket.value = ticket
+                fault = f.call((step + Step.KERNEL).load(), tiling, bases, ticket - first.value, scratch, previous)
                 with f.when(fault.differs(0), likely=False):
                     with f.when((job + Job.FAULT).compare_and_swap(0, fault)):
                         (job + Job.FOUND).store(_words(f, scratch).load())

@@ -31,7 +31,7 @@ def supports(groups: Sequence[Group]) -> str | None:
         return "it takes a product, reductions along its rows, and a product"
     assert last.anchor is not None
     held, right_operands = _held(groups), [group.anchor.operands[1].buffer for group in (first, last) if group.anchor]
-    if any(b is None or b.data is not None or b in held for b in right_operands):
+    if any(b is None or b.is_constant or b in held for b in right_operands):
         return "it takes products of keys and values, not of weights or of the scores themselves"
     row_shapes = [first.extents[:-1], middle.extents[: -middle.inner], last.extents[:-1]]
     if blocks.rows_of(first) != blocks.rows_of(last) or len(set(map(dims.product, row_shapes))) != 1:
@@ -121,7 +121,7 @@ class Attention:
         counts = (score_blocks, at_most(rows - top, height), result_blocks)
         for part, first, count in zip(self.parts, firsts, counts, strict=True):
             with k.loop(first, first + count) as task:
-                fault = k.call(k.read(part.address), k.address_of(part.tiling), bases.address, task, scratch)
+                fault = k.call(k.read(part.address), k.address_of(part.tiling), bases.address, task, scratch, -1)
                 with k.when(fault.differs(0), likely=False):
                     k.finish(fault)
         k.finish()

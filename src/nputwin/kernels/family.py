@@ -38,8 +38,11 @@ class Strided(NamedTuple):
 
     def at(self, k: "TiledFunction", position: Sequence[Vector]) -> Pointer:
         """The element at this position of the leading axes."""
-        steps = (place * k.read(stride) for place, stride in zip(position, self.strides, strict=False))
-        return k.pointer(self.address) + sum(steps)
+        return k.pointer(self.address) + offset_of(position, list(map(k.read, self.strides[: len(position)])))
+
+
+def offset_of(position: Sequence[Vector], strides: Sequence[Vector]) -> Index:
+    return sum(place * stride for place, stride in zip(position, strides, strict=True))
 
 
 class Fault(NamedTuple):
@@ -84,7 +87,7 @@ class Launch(NamedTuple):
     task_cost: Dim
     """Rough processor cycles."""
     scratch_bytes: Dim = 0
-    """For each thread; aligned to a cache line, and not kept between tasks."""
+    """For each thread; aligned to a cache line."""
 
 
 @dataclass
@@ -143,11 +146,14 @@ class TiledFunction(Function):
 
 
 class Kernel(TiledFunction):
-    """A function that the CPU's scheduler calls for one task."""
+    """A function that the CPU's scheduler calls for one task.
+
+    `previous` is the task of this launch that last used the same scratch, or -1.
+    """
 
     def __init__(self, target: Target) -> None:
-        super().__init__(target, 4)
-        tiling, bases, self.task, self._scratch = self.arguments
+        super().__init__(target, 5)
+        tiling, bases, self.task, self._scratch, self.previous = self.arguments
         self._tiling, self._bases = (Pointer.at(self, address, dtypes.int64) for address in (tiling, bases))
 
     def read(self, word: Word) -> Vector:

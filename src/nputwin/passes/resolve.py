@@ -8,7 +8,7 @@ from nputwin.passes.rewrite import Rewriter
 
 def resolve_extents(graph: Graph, assumptions: Assumptions) -> Graph:
     def leaf(value: Value) -> Value:
-        if value.data is not None:
+        if value.is_constant:
             return value
         return Value(TensorType(value.dtype, map_dims(value.shape, assumptions.simplify)))
 

@@ -20,7 +20,7 @@ def place_buffers(uses: Sequence[Sequence[Value]], elsewhere: Collection[Value])
     last_use = {buffer: step for step, buffers in enumerate(uses) for buffer in buffers}
     arena, typical, free = Arena({}, []), list[int](), list[int]()
     for step, buffers in enumerate(uses):
-        temporaries = [buffer for buffer in dict.fromkeys(buffers) if buffer.data is None and buffer not in elsewhere]
+        temporaries = [buffer for buffer in dict.fromkeys(buffers) if not (buffer.is_constant or buffer in elsewhere)]
         for buffer in (buffer for buffer in temporaries if buffer not in arena.slot_of):
             size = buffer.type.size * buffer.dtype.itemsize
             wanted = estimate(size)

@@ -6,8 +6,8 @@ from functools import cache
 import numpy as np
 
 from nputwin.errors import LimitExceeded
+from nputwin.jit.memory import aligned_empty
 from nputwin.jit.scheduler import Job
-from nputwin.kernels.gemm.packing import aligned_empty
 
 
 @cache
@@ -27,7 +27,7 @@ class Workspace:
     """One block: a job, then the table of buffers' addresses, then the threads' scratch and the arena."""
 
     def __init__(self, size_bytes: int) -> None:
-        self.memory = aligned_empty(size_bytes)
+        self.memory = aligned_empty((size_bytes,), np.uint8)
         self.words = self.memory.view(np.int64)
         self.job = self.words[: Job.WORDS]
         self.address: int = self.memory.ctypes.data

@@ -13,7 +13,7 @@ from nputwin.jit.compiler import address_of
 from nputwin.jit.pool import shared_pool
 from nputwin.jit.scheduler import Job, Step
 from nputwin.jit.target import host_target
-from nputwin.kernels import KERNELS
+from nputwin.kernels import cpu_kernels
 from nputwin.kernels.family import Callee, Fault, Machine
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
@@ -51,13 +51,13 @@ class CompiledEngine:
     def __init__(self, threads: int, strict: bool) -> None:
         self.machine = Machine(host_target(), threads)
         self.workspaces = Workspaces()
-        self._optimise = Optimiser(strict)
+        self._optimise, self._kernels = Optimiser(strict), cpu_kernels(strict)
 
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
         graph = narrow_constants(read_operands_in_place(self._optimise(graph)))
-        return LinkedPlan(make_plan(graph, KERNELS, self.machine), self)
+        return LinkedPlan(make_plan(graph, self._kernels, self.machine), self)
 
 
 class LinkedPlan:

@@ -56,6 +56,7 @@ class InferenceSession:
         self._runner = Runner(read_model(model), chosen)
         self._graph = graph = self._runner.graph
         self._required = [name for name in graph.inputs if name not in graph.constants]
+        graph.constants.clear()  # the runner's values hold them now, and let go of those that kernels rearrange
         self._optionals = dict.fromkeys(name for name in self._required if "optional" in graph.inputs[name].containers)
 
     def get_inputs(self) -> list[ValueInfo]:

@@ -12,7 +12,7 @@ from nputwin.jit.function import Function
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_most
-from nputwin.kernels.family import Callee, Kernel, Launch, Machine, Strided, Tiling, Word
+from nputwin.kernels.family import Callee, Kernel, Launch, Machine, Strided, Tiling, Word, offset_of
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.gemm.micro import DEPTH_BLOCK, Arguments, Layout, Multiply, register_block
 from nputwin.kernels.gemm.weights import packed_weights
@@ -23,6 +23,8 @@ from nputwin.kernels.point import Point
 NAME = "gemm"
 
 _MOST_ROWS = 144
+_LEFT_BYTES = 300_000
+"""Of the block of a, which should stay in the second cache."""
 _MOST_COLUMNS = 256
 _TASKS_PER_THREAD = 6
 
@@ -96,9 +98,11 @@ def tile_product(group: Group, machine: Machine) -> tuple[Launch, Cut]:
         b, layout = Access(packed, 0, (*b.strides[:-1], packed.shape[1])), "pairs" if in_pairs else "packed"
     assert b.buffer is not None
 
-    row_blocks = dims.ceil_div(rows, _MOST_ROWS)
+    row_bytes = dims.minimum(runs * terms[-1] * a.buffer.dtype.itemsize, DEPTH_BLOCK * dtype.itemsize)
+    row_blocks = dims.ceil_div(rows, dims.minimum(_LEFT_BYTES // dims.maximum(row_bytes, 1), _MOST_ROWS))
     height = dims.round_up(dims.ceil_div(rows, dims.maximum(row_blocks, 1)), block.rows)
-    row_blocks, multiple = dims.ceil_div(rows, dims.maximum(height, 1)), max(block.width, LANES)
+    row_blocks, is_one_row = dims.ceil_div(rows, dims.maximum(height, 1)), 1 // dims.maximum(rows, 1)
+    multiple = dims.maximum(max(block.width, LANES), is_one_row * block.streams * block.width)
     wanted = machine.threads * _TASKS_PER_THREAD if machine.threads > 1 else 1
     share = dims.minimum(dims.minimum(dims.product(batch) * row_blocks * columns // wanted, columns), _MOST_COLUMNS)
     width = dims.round_up(dims.maximum(share, 1), multiple)
@@ -116,8 +120,16 @@ def tile_product(group: Group, machine: Machine) -> tuple[Launch, Cut]:
     return launch, Cut(dims.product(batch), rows, height, *counts)
 
 
-def _offset(position: list[Vector], strides: list[Vector]) -> Vector | int:
-    return sum((place * stride for place, stride in zip(position, strides, strict=True)), start=0)
+def emit_epilogue(line: Point, sums: Pointer, left: Vector, right: Vector) -> None:
+    """Finish and store these columns of one row. `sums` starts at the first, and is padded to whole strips."""
+    formula = line.formula
+    result = next(number for number, step in enumerate(formula.instructions) if step.op == "anchor")
+    line.hoist(number for number, _ in formula.stores)
+    for strip in line.k.strips(left, right, LANES):
+        point = line.along(len(line.position), strip)
+        point.values[result] = (sums + (strip.start - left)).load(LANES)
+        for number, place in formula.stores:
+            point.store(number, place)
 
 
 @dataclass(frozen=True)
@@ -134,8 +146,8 @@ class Gemm:
 
     def emit(self, target: Target) -> Function:
         k, batch_axes = Kernel(target), len(self.b.strides) - 1
-        words = (self.extents, self.terms, self.term_strides, self.a.strides, self.b.strides, self.sizes)
-        extents, terms, term_strides, a_strides, b_strides, sizes = (list(map(k.read, some)) for some in words)
+        words = (self.extents, self.terms, self.term_strides, self.sizes)
+        extents, terms, term_strides, sizes = (list(map(k.read, some)) for some in words)
         (b_step, height, width, *counts), row_extents = sizes, extents[batch_axes:-1]
         *batch, row_block, column_block = unravel(k.task, [*extents[:batch_axes], *counts])
         top, left = row_block * height, column_block * width
@@ -146,27 +158,20 @@ class Gemm:
         addresses = Pointer.at(
             k, (panel + DEPTH_BLOCK * register_block(target, self.dtype).width).address, dtypes.int64
         )
-        offsets, a = addresses + height, k.pointer(self.a.address)
+        offsets, a, a_strides = addresses + height, k.pointer(self.a.address), list(map(k.read, self.a.strides))
         with each_position(k, top, bottom, row_extents) as (row, position):
-            (addresses + (row - top)).store((a + _offset([*batch, *position], a_strides)).address)
+            (addresses + (row - top)).store((a + offset_of([*batch, *position], a_strides)).address)
         with k.loop(0, runs) as run:
-            (offsets + run).store(k.index(_offset(unravel(run, terms[:-1]), term_strides[:-1])))
-        b = k.pointer(self.b.address) + _offset([*batch, left], b_strides)
+            (offsets + run).store(k.index(offset_of(unravel(run, terms[:-1]), term_strides[:-1])))
+        b, b_stride = self.b.at(k, [*batch, left]), k.read(self.b.strides[-1])
         arguments = Arguments(
-            c.address, c_stride, addresses.address, offsets.address, term_strides[-1], b.address, b_step, b_strides[-1],
+            c.address, c_stride, addresses.address, offsets.address, term_strides[-1], b.address, b_step, b_stride,
             bottom - top, right - left, runs, terms[-1], panel.address,
         )  # fmt: skip
         k.call(k.read(self.multiply), *arguments)
 
-        result = next(number for number, step in enumerate(self.formula.instructions) if step.op == "anchor")
-        matrix, roots = Point(k, self.formula).at(dict(enumerate(batch))), [n for n, _ in self.formula.stores]
+        matrix = Point(k, self.formula).at(dict(enumerate(batch)))
         with each_position(k, top, bottom, row_extents) as (row, position):
-            line, sums = matrix.at(dict(enumerate(position, batch_axes))), c + ((row - top) * c_stride - left)
-            line.hoist(roots)
-            for strip in k.strips(left, right, LANES):
-                point = line.along(len(extents) - 1, strip)
-                point.values[result] = (sums + strip.start).load(LANES)
-                for number, place in self.formula.stores:
-                    point.store(number, place)
+            emit_epilogue(matrix.at(dict(enumerate(position, batch_axes))), c + (row - top) * c_stride, left, right)
         k.finish()
         return k

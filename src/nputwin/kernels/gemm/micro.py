@@ -20,10 +20,10 @@ from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, add_pair_products, at_least, at_most, fma, select
 from nputwin.kernels.gemm.packing import emit_packing
 
-import os
-DEPTH_BLOCK = int(os.environ.get("D",512))
+DEPTH_BLOCK = 1024
 """Rows of a panel that are used at a time, so that they and the block of a stay in cache."""
 _UNROLL = 4
+_STREAM_AHEAD_BYTES = 1024
 
 Layout = Literal["packed", "pairs", "rows", "columns", "strided"]
 """Packed weights; packed as pairs of int16 terms in int32; or, for a b that is not packed, what is contiguous."""
@@ -38,11 +38,16 @@ class RegisterBlock(NamedTuple):
     def width(self) -> int:
         return self.vectors * self.lanes
 
+    @property
+    def streams(self) -> int:
+        """Panels that a lone row meets at once. That hides the latency of a sum, and keeps more reads in flight."""
+        return 8 // self.vectors
+
 
 def register_block(target: Target, dtype: DType) -> RegisterBlock:
     """As many sums as fit beside a row of the panel and a broadcast element of a."""
     lanes = target.vector_bytes // max(4, dtype.itemsize)
-    return RegisterBlock(6, 4, lanes) if target.registers == 32 else RegisterBlock(*eval(os.environ.get("RB","6,2")), lanes)
+    return RegisterBlock(6, 4, lanes) if target.registers == 32 else RegisterBlock(6, 2, lanes)
 
 
 class Arguments(NamedTuple):
@@ -82,30 +87,37 @@ class Multiply:
         # A few rows reuse nothing, and then reading each packed panel to its end is one long stream.
         most = select(rows <= block.rows, at_least(depth, 1), DEPTH_BLOCK) if is_packed else f.constant(DEPTH_BLOCK)
         runs_at_once = at_least(most // at_least(run_rows, 1), 1)
-        prefetch_step = _UNROLL * block.width * self.b_dtype.itemsize // at_least(rows // block.rows, 1) + 1
+        prefetch_step = _UNROLL // 2 * block.width * self.b_dtype.itemsize // at_least(rows // block.rows, 1) + 1
 
+        streamed: Index = 0
+        if is_packed:
+            streamed = select(rows.equals(1), given.columns & -(block.streams * block.width), 0)
+            with f.loop(0, streamed, block.streams * block.width) as column:
+                panels, zero = [b + (column + n * block.width) * depth for n in range(block.streams)], f.constant(0)
+                _Tile(self, f, block, given, c + column, panels, zero, given.runs, zero, run_rows).emit(zero, 1, 1)
         with (
             f.loop(0, at_least(given.runs, 1), runs_at_once) as run,
             f.loop(0, at_least(run_rows, 1), most) as start,
-            f.loop(0, given.columns, block.width) as column,
+            f.loop(streamed, given.columns, block.width) as column,
         ):
             runs, length = at_most(given.runs - run, runs_at_once), at_most(run_rows - start, most)
             first, ahead = run * run_rows + start, None
             if is_packed:
-                panel, is_last = b + column * depth + first * block.width, column + block.width >= given.columns
+                panel, stop = b + column * depth + first * block.width, first + runs * length
+                wrapped = select(stop < depth, stop * block.width, (column + block.width) * depth)
                 following = select(
-                    is_last, (first + runs * length) * block.width, (column + block.width) * depth + first * block.width
+                    column + block.width < given.columns, (column + block.width) * depth + first * block.width, wrapped
                 )
                 ahead = _Prefetch(f.variable((b + following).address), prefetch_step)
             else:
                 panel, corner = Pointer.at(f, given.panel, self.dtype), b + first * b_strides[0] + column * b_strides[1]
                 emit_packing(f, panel, corner, b_strides, runs * length, given.columns - column, block.width)
-            tile = _Tile(self, f, block, given, c + column, panel, run, runs, start, length, first > 0)
+            tile = _Tile(self, f, block, given, c + column, [panel], run, runs, start, length)
             with f.loop(0, rows - spare, block.rows) as row:
                 tile.emit(row, block.rows, _UNROLL, ahead)
             for height in range(1, block.rows):
                 with f.when(spare.equals(height)):
-                    tile.emit(rows - spare, height, 1, None)
+                    tile.emit(rows - spare, height, 1)
         f.finish()
         return f
 
@@ -118,40 +130,43 @@ class _Prefetch(NamedTuple):
 
 
 class _Tile(NamedTuple):
-    """Adds `length` rows of the panel, from `start` on, for each of some runs."""
+    """Adds `length` rows of the panels, from `start` on, for each of some runs."""
 
     kind: Multiply
     f: Function
     block: RegisterBlock
     given: Arguments
     c: Pointer
-    panel: Pointer
+    panels: list[Pointer]
     first_run: Vector
     runs: Vector
     start: Vector
     length: Vector
-    continues: Vector
 
-    def emit(self, first_row: Vector, height: int, unroll: int, ahead: _Prefetch | None) -> None:
+    def emit(self, first_row: Vector, height: int, unroll: int, ahead: _Prefetch | None = None) -> None:
         f, (_, vectors, lanes), kind, given = self.f, self.block, self.kind, self.given
         addresses, offsets = (Pointer.at(f, table, dtypes.int64) for table in (given.row_addresses, given.run_offsets))
         in_pairs = kind.b_layout == "pairs"
         step: Index = 2 if in_pairs else 1 if kind.a_is_dense else given.a_step
-        keys = [(r, v) for r in range(height) for v in range(vectors)]
+        keys = [(r, v) for r in range(height) for v in range(vectors * len(self.panels))]
         places = {(r, v): self.c + (first_row + r) * given.c_stride + v * lanes for r, v in keys}
         sums = {key: f.variable(f.constant(0, kind.dtype, lanes)) for key in keys}
-        with f.when(self.continues):
+        with f.when((self.first_run > 0) | (self.start > 0)):
             for key, place in places.items():
                 sums[key].value = place.load(lanes)
 
         with f.loop(0, self.runs) as run:
-            offset, panel = (offsets + self.first_run + run).load(), self.panel + run * self.length * self.block.width
+            offset = (offsets + self.first_run + run).load()
+            panels = [panel + run * self.length * self.block.width for panel in self.panels]
             rows = (Pointer.at(f, (addresses + first_row + r).load(), kind.a_dtype) for r in range(height))
             lines = [row + (offset + self.start * step) for row in rows]
 
             def add_products(k: Vector, ahead_by: int, is_half_a_pair: bool = False) -> None:
-                row = panel + k * self.block.width + ahead_by * self.block.width
-                factors = [cast((row + v * lanes).load(lanes), kind.dtype, f.target) for v in range(vectors)]
+                starts = [panel + k * self.block.width + ahead_by * self.block.width for panel in panels]
+                loads = [(start + v * lanes).load(lanes) for start in starts for v in range(vectors)]
+                factors = [cast(load, kind.dtype, f.target) for load in loads]
+                for start in starts if len(starts) > 1 else ():
+                    (start + _STREAM_AHEAD_BYTES // kind.b_dtype.itemsize).prefetch(nearest=True)
                 for r, line in enumerate(lines):
                     place = line + k * step + step * ahead_by
                     if in_pairs and not is_half_a_pair:
@@ -166,10 +181,10 @@ class _Tile(NamedTuple):
             length = at_most(self.length, (given.run_length >> 1) - self.start) if in_pairs else self.length
             whole = length & -unroll
             with f.loop(0, whole, unroll) as k:
-                if ahead is not None:
-                    Pointer.at(f, ahead.address.value, kind.dtype).prefetch()
-                    ahead.address.value = ahead.address.value + ahead.step_bytes
                 for ahead_by in range(unroll):
+                    if ahead is not None and ahead_by % 2 == 0:
+                        Pointer.at(f, ahead.address.value, kind.dtype).prefetch()
+                        ahead.address.value = ahead.address.value + ahead.step_bytes
                     add_products(k, ahead_by)
             if unroll > 1:
                 with f.loop(whole, length) as k:

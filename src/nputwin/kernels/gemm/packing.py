@@ -4,32 +4,32 @@ A panel is `width` columns, stored row after row with zeros past the matrix's la
 in their own type; any other operand is packed by the kernel, a part of a panel at a time.
 """
 
-import numpy as np
-
 from nputwin.formats.dtypes import Array
 from nputwin.jit.casts import cast
 from nputwin.jit.function import Function, Index, Strip
-from nputwin.jit.memory import Pointer
+from nputwin.jit.memory import Pointer, aligned_empty
 from nputwin.jit.vector import Vector, transpose
 
 _BLOCK = 8
 
 
-def aligned_empty(size_bytes: int) -> Array:
-    """Bytes that start on a cache line."""
-    memory = np.empty(size_bytes + 63, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size_bytes]
-
-
 def pack_weights(matrix: Array, width: int) -> Array:
     """`[k, n]` as `[panels, k, width]`."""
     (depth, columns), whole = matrix.shape, matrix.shape[1] // width
-    shape = (-(-columns // width), depth, width)
-    packed = aligned_empty(int(np.prod(shape)) * matrix.itemsize).view(matrix.dtype).reshape(shape)
-    packed[:whole] = matrix[:, : whole * width].reshape(depth, whole, width).transpose(1, 0, 2)
+    panels = aligned_empty((-(-columns // width), depth, width), matrix.dtype)
+    source, packed = (x.view(f"i{x.itemsize}") for x in (matrix, panels))  # NumPy is slow to copy narrow floats
+    packed[:whole] = source[:, : whole * width].reshape(depth, whole, width).transpose(1, 0, 2)
     packed[whole:] = 0
-    packed[whole:, :, : columns - whole * width] = matrix[:, whole * width :]
-    return packed
+    packed[whole:, :, : columns - whole * width] = source[:, whole * width :]
+    return panels
+
+
+def unpack_weights(panels: Array, columns: int, order: str) -> Array:
+    """The matrix's elements, row after row for the order "C", and column after column for "F"."""
+    bits, (count, depth, width) = panels.view(f"i{panels.itemsize}"), panels.shape
+    if order == "F":
+        return bits.transpose(0, 2, 1).reshape(count * width, depth)[:columns].ravel().view(panels.dtype)
+    return bits.transpose(1, 0, 2).reshape(depth, count * width)[:, :columns].ravel().view(panels.dtype)
 
 
 def emit_packing(

@@ -1,5 +1,8 @@
 """Packing constant right operands, once for all of a session's plans."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from nputwin.formats.dtypes import Array
@@ -7,8 +10,29 @@ from nputwin.graph.core import Value
 from nputwin.graph.dims import Dim, is_literal
 from nputwin.graph.types import TensorType
 from nputwin.kernels.family import Machine
-from nputwin.kernels.gemm.packing import pack_weights
+from nputwin.kernels.gemm.packing import pack_weights, unpack_weights
 from nputwin.kernels.group import Access
+
+_WORTH_RELEASING_BYTES = 1 << 16
+
+
+def constant_matrix(b: Access, depth: Dim, columns: Dim) -> Callable[[], Array] | None:
+    """What reads b, if it is one constant matrix."""
+    buffer, numbers = b.buffer, [x for x in (b.offset, *b.strides[-2:], depth, columns) if isinstance(x, int)]
+    batch_strides = b.strides[:-2]
+    if not (buffer and buffer.is_constant and len(numbers) == 5 and all(is_literal(x, 0) for x in batch_strides)):
+        return None
+    offset, *strides, depth, columns = numbers
+    if 0 in strides and min(depth, columns) > 1:  # a broadcast, which packing would write out
+        return None
+
+    def read() -> Array:
+        flat = np.ascontiguousarray(buffer.data).reshape(-1)[offset:]
+        bits = flat.view(f"i{flat.itemsize}")
+        view = np.lib.stride_tricks.as_strided(bits, (depth, columns), [n * flat.itemsize for n in strides])
+        return view.view(flat.dtype)
+
+    return read
 
 
 def packed_weights(
@@ -18,27 +42,26 @@ def packed_weights(
 
     With `in_pairs`, two terms share an int32, if they all fit int16. An odd run ends in a zero.
     """
-    data = None if b.buffer is None else b.buffer.data
-    numbers = [dim for dim in (b.offset, step, b.strides[-1], *shape) if isinstance(dim, int)]
-    if data is None or len(numbers) < 6 or not all(is_literal(stride, 0) for stride in b.strides[:-1]):
+    (runs, length, columns), b = shape, b._replace(strides=(*b.strides[:-1], step, b.strides[-1]))
+    if (read := constant_matrix(b, runs * length, columns)) is None:
         return None
-    offset, step, column_stride, runs, length, columns = numbers
-    if 0 in (step, column_stride) and min(runs * length, columns) > 1:  # a broadcast, which packing would write out
-        return None
-    key = (b.buffer, *numbers, width, in_pairs)
+    key = (b.buffer, b.offset, *b.strides[-2:], *shape, width, in_pairs)
     if key not in machine.packed:
-        bits = np.ascontiguousarray(data).reshape(-1)[offset:].view(data.dtype if in_pairs else f"i{data.itemsize}")
-        strides = (step * data.itemsize, column_stride * data.itemsize)
-        matrix = np.lib.stride_tricks.as_strided(bits, (runs * length, columns), strides)
-        if in_pairs and data.itemsize > 2 and not np.array_equal(matrix, matrix.astype(np.int16)):
+        matrix = read()
+        if in_pairs and matrix.itemsize > 2 and not np.array_equal(matrix, matrix.astype(np.int16)):
             return None
-        panels = (
-            pack_weights(_paired(matrix, runs, length), width)
-            if in_pairs
-            else pack_weights(matrix, width).view(data.dtype)
-        )
+        panels = pack_weights(_paired(matrix, int(runs), int(length)) if in_pairs else matrix, width)
         machine.packed[key] = Value(TensorType.of(panels), data=panels)
+        if not in_pairs and b.buffer is not None:
+            _release(b.buffer, matrix, panels)
     return machine.packed[key]
+
+
+def _release(buffer: Value, matrix: Array, panels: Array) -> None:
+    """Let go of a constant whose every element is in the panels, so that weights are held once."""
+    order = "C" if matrix.flags.c_contiguous else "F" if matrix.flags.f_contiguous else ""
+    if order and matrix.size == buffer.type.size and matrix.nbytes >= _WORTH_RELEASING_BYTES:
+        buffer.release(partial(unpack_weights, panels, matrix.shape[1], order))
 
 
 def _paired(matrix: Array, runs: int, length: int) -> Array:
