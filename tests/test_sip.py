@@ -17,7 +17,9 @@ from nputwin import sip
 from nputwin.dialects.sip import common, matrices, vectors
 from nputwin.kernels.dot import BLOCK
 from nputwin.ops.tensor import emit
+from nputwin.runtime import single
 from nputwin.runtime.runner import make_engine
+from nputwin.runtime.shortcuts import Shortcuts
 from nputwin.sip import calling
 from tests.support import Lowering, assert_same_bits, refusal
 
@@ -25,14 +27,15 @@ LENGTHS = [1, 2, 17, common.BLOCK - 1, common.BLOCK, common.BLOCK + 1, 200_003]
 ALPHA, BETA = 0.75 - 1.25j, -0.5 + 2j
 CODES = {"N": 0, "T": 1, "C": 2}
 _random = np.random.default_rng(0)
-_reference_runner = functools.cache(calling._runner.__wrapped__)
+_reference_runner = functools.cache(single.runner_for.__wrapped__)
 
 
 @pytest.fixture
 def both_engines(engine, monkeypatch):
     if engine == "reference":
-        monkeypatch.setattr(calling, "_engine", lambda: make_engine(engine, None))
-        monkeypatch.setattr(calling, "_runner", _reference_runner)
+        monkeypatch.setattr(calling, "_shortcuts", Shortcuts())
+        monkeypatch.setattr(single, "_engine", lambda: make_engine(engine, None))
+        monkeypatch.setattr(single, "runner_for", _reference_runner)
 
 
 def real(*shape):

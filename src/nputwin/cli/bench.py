@@ -14,6 +14,7 @@ from nputwin.cli import options
 from nputwin.cli.files import read_inputs
 from nputwin.cli.output import print_json, print_table
 from nputwin.cli.profile import print_report, report, write_trace
+from nputwin.dialects.files import read_model
 from nputwin.errors import InvalidInput
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
@@ -68,7 +69,7 @@ def bench(
     }
     details = {}
     if profiles:
-        graph, arrays, threads = session._graph, session._arrays(feed), threads or available_threads()
+        graph, arrays, threads = read_model(model), session._arrays(feed), threads or available_threads()
         del session  # its packed weights, before the profile packs its own
         costs, run = profile(graph, arrays, threads, strict, runs)
         if trace is not None:

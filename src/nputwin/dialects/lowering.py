@@ -41,8 +41,7 @@ def lower_or_choose(call: Call, values: Mapping[str, Value]) -> dict[str, Value]
     node, operator, attributes = call
     operands: list[Tensor | None] = []
     for position, name in enumerate(node.inputs):
-        data = values[name].data if name else None
-        is_empty = operator.dialect.empty_is_absent and data is not None and data.size == 0
+        is_empty = name and operator.dialect.empty_is_absent and values[name].is_constant and 0 in values[name].shape
         operands.append(None if not name or (is_empty and operator.is_optional(position)) else Tensor(values[name]))
     operator.dialect.check_dtypes(node, [None if x is None else x.dtype for x in operands])
     while operands and operands[-1] is None:

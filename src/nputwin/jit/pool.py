@@ -2,9 +2,11 @@
 
 import ctypes
 import os
+import struct
 import sys
 import threading
 from queue import SimpleQueue
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,8 +19,17 @@ from nputwin.jit.target import host_target
 MOST_THREADS = 1024
 
 _SLICE_COST = 200_000_000
-"""Work, in rough processor cycles, after which the main thread returns to Python so that Ctrl-C is seen."""
-_ENDLESS = 1 << 62
+"""Work, in rough processor cycles, after which the caller returns to Python so that Ctrl-C is seen."""
+
+_fill_job = struct.Struct(f"{Job.POSTED:d}q{8 * (Job.WORDS - Job.POSTED)}x").pack_into
+
+
+class Stretch(NamedTuple):
+    """Consecutive steps, which run as one native call."""
+
+    steps_address: int
+    tickets: int
+    helpers: int
 
 
 def available_threads() -> int:
@@ -36,7 +47,7 @@ def _give_way_address() -> int:
 class Pool:
     def __init__(self) -> None:
         word, target = ctypes.c_int64, host_target()
-        self._run = ctypes.CFUNCTYPE(word, *[word] * 5)(address_of(Caller(), target))
+        self._run = ctypes.CFUNCTYPE(word, word)(address_of(Caller(), target))
         self._serve_natively = ctypes.CFUNCTYPE(word, word, word)(address_of(Worker(), target))
         self._give_way = _give_way_address()
         self._mailboxes = np.zeros((MOST_THREADS, LINE_WORDS), np.int64)
@@ -44,19 +55,23 @@ class Pool:
         self._alarms: list[SimpleQueue[None]] = []  # Ctrl-C can leave an Event locked, but not one of these
         self._growing = threading.Lock()
 
-    def run(self, job: Array, address: int, helpers: int) -> None:
-        """Run a job to its end or its first fault. When this returns or raises, no thread is using the job."""
+    def run(self, job: Array, address: int, stretch: Stretch, memory: tuple[int, int, int]) -> int:
+        """Run to the end or the first fault, and return that or 0. Afterwards no thread is using the job.
+
+        `memory` is the job's BASES, SCRATCH and SCRATCH_BYTES.
+        """
+        steps, tickets, helpers = stretch
         if helpers:
             self._rouse(helpers)
-        job[Job.UNPOSTED] = 1
-        budget = _SLICE_COST if threading.current_thread() is threading.main_thread() else _ENDLESS
+        _fill_job(job, 0, steps, tickets, *memory, helpers, self._address, self._give_way, _SLICE_COST)
         try:
-            while self._run(address, self._address, helpers, self._give_way, budget) == UNFINISHED:
+            while (fault := self._run(address)) == UNFINISHED:
                 pass
         except BaseException:
             job[Job.STOP] = 1
-            self._run(address, self._address, helpers, self._give_way, _ENDLESS)
+            self._run(address)
             raise
+        return fault
 
     def _rouse(self, helpers: int) -> None:
         with self._growing:

@@ -28,8 +28,14 @@ class Job(IntEnum):
     BASES = 2
     SCRATCH = 3
     SCRATCH_BYTES = 4
-    UNPOSTED = 5
-    """1 until the workers have been asked."""
+    HELPERS = 5
+    """How many workers are asked to join."""
+    MAILBOXES = 6
+    GIVE_WAY = 7
+    """The system's function that lets another thread have the core."""
+    BUDGET = 8
+    POSTED = 9
+    """This word and those after it start as 0."""
     NEXT = LINE_WORDS
     DONE = 2 * LINE_WORDS
     STOP = 3 * LINE_WORDS
@@ -49,7 +55,7 @@ class Step(IntEnum):
     WORDS = 4
 
 
-UNFINISHED = 1
+UNFINISHED = -1
 
 # A worker's mailbox is 0, or a job's address; with the low bit set once the worker has accepted the job.
 _SPINS_BEFORE_SLEEP = 30_000
@@ -109,19 +115,20 @@ def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vec
 
 @dataclass(frozen=True)
 class Caller:
-    """`run(job, mailboxes, workers, give_way, budget)`: post the job to those workers that are idle, and work on it.
+    """`run(job)`: post the job to those of its helpers that are idle, and work on it.
 
-    It returns UNFINISHED once it has done work worth `budget`, and can be called again. It returns 0 when the job
-    is done or stopped and no worker holds it.
+    It returns UNFINISHED once it has done work worth the budget, and can be called again. It returns the fault, or 0,
+    when the job is done or stopped and no worker holds it.
     """
 
     def emit(self, target: Target) -> Function:
-        f = Function(target, 5)
-        address, mailboxes, workers, give_way, budget = f.arguments
-        job, boxes = _words(f, address), _words(f, mailboxes)
-        with f.loop(0, workers * (job + Job.UNPOSTED).load()) as worker:
+        f = Function(target, 1)
+        address, job = f.arguments[0], _words(f, f.arguments[0])
+        workers, give_way, budget = ((job + word).load() for word in (Job.HELPERS, Job.GIVE_WAY, Job.BUDGET))
+        boxes = _words(f, (job + Job.MAILBOXES).load())
+        with f.loop(0, workers * (1 - (job + Job.POSTED).load())) as worker:
             (boxes + worker * LINE_WORDS).compare_and_swap(0, address)
-        (job + Job.UNPOSTED).store(f.constant(0))
+        (job + Job.POSTED).store(f.constant(1))
         _work(f, job, f.constant(0), give_way, budget)
         with f.loop(0, workers) as worker:
             box, spins = boxes + worker * LINE_WORDS, f.variable(0)
@@ -131,7 +138,7 @@ class Caller:
                 waiting.leave_if(box.atomic_load().differs(address + 1))
                 spins.value = spins.value + 1
                 _wait_a_moment(f, spins.value, give_way)
-        f.finish(0)
+        f.finish((job + Job.FAULT).load())
         return f
 
 

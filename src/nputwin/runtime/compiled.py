@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +9,8 @@ from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Bindings, Dim
 from nputwin.jit.compiler import address_of
-from nputwin.jit.pool import shared_pool
+from nputwin.jit.memory import write_addresses
+from nputwin.jit.pool import Stretch, shared_pool
 from nputwin.jit.scheduler import Job, Step
 from nputwin.jit.target import host_target
 from nputwin.kernels import cpu_kernels
@@ -94,14 +94,6 @@ class LinkedPlan:
         return BoundPlan(self, bindings)
 
 
-class _Stretch(NamedTuple):
-    """Consecutive kernel steps, which run as one native call."""
-
-    steps_address: int
-    tickets: int
-    helpers: int
-
-
 def _in_lines(size_bytes: int) -> int:
     return (size_bytes + 63) // 64 * 64
 
@@ -119,7 +111,7 @@ class BoundPlan:
         self._table = linked.table.bind(bindings)
         rows = self._table[: Step.WORDS * len(linked.kernel_steps)].reshape(-1, Step.WORDS)
         rows[:, Step.TILING] += self._table.ctypes.data
-        self._actions: list[_Stretch | NumPyStep] = []
+        self._actions: list[Stretch | NumPyStep] = []
         for is_native, steps in itertools.groupby(plan.steps, lambda step: isinstance(step, KernelStep)):
             if is_native:
                 count = len(list(steps))
@@ -128,44 +120,41 @@ class BoundPlan:
             else:
                 self._actions += (step for step in steps if isinstance(step, NumPyStep))
 
-    def _stretch(self, rows: Array) -> _Stretch:
+    def _stretch(self, rows: Array) -> Stretch:
         """Turn the steps' numbers of tasks into ranges of tickets."""
         tasks = rows[:, Step.END]
         shareable = int((np.maximum(tasks - 1, 0) * rows[:, Step.TASK_COST].astype(float)).sum())
         helpers = min(self._linked.engine.machine.threads - 1, int(tasks.max()) - 1, shareable // _WORTH_A_THREAD)
-        return _Stretch(rows.ctypes.data, int(np.cumsum(tasks, out=tasks)[-1]), max(helpers, 0))
+        return Stretch(rows.ctypes.data, int(np.cumsum(tasks, out=tasks)[-1]), max(helpers, 0))
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> list[Array]:
-        linked, results = self._linked, []
-        for given, (shape, dtype) in zip(outputs, self._outputs, strict=True):
+        """Short runs spend most of their time here, so this makes as few calls as it can."""
+        arrays, workspaces = [], self._linked.engine.workspaces
+        for x in inputs:
+            flags = x.flags
+            arrays.append(x if flags.c_contiguous and flags.aligned else x.copy())
+        for number, (shape, dtype) in enumerate(self._outputs):
+            given = outputs[number]
             is_usable = given is not None and given.shape == shape and given.dtype == dtype and given.flags.carray
-            results.append(given if given is not None and is_usable else np.empty(shape, dtype))
-        arrays = [x if x.flags.c_contiguous and x.flags.aligned else x.copy() for x in inputs] + results
-        workspace = linked.engine.workspaces.take(self._size_bytes)
+            arrays.append(given if is_usable else np.empty(shape, dtype))  # type: ignore[arg-type]
+        workspace = workspaces.take(self._size_bytes)
         if workspace.prepared_for is not self:
             self._prepare(workspace)
-        job, words = workspace.job, workspace.words
-        for number, array in enumerate(arrays, Job.WORDS):
-            words[number] = array.ctypes.data
+        write_addresses(workspace.bases, arrays)
         for action in self._actions:
             if isinstance(action, NumPyStep):
                 self._run_in_numpy(action, arrays, workspace)
-                continue
-            job[Job.NEXT :] = 0
-            job[Job.STEPS], job[Job.TICKETS], helpers = action
-            shared_pool().run(job, workspace.address, helpers)
-            if job[Job.FAULT]:
-                raise linked.faults[job[Job.FAULT] - 1].describe(int(job[Job.FOUND]), self._bindings)
-        linked.engine.workspaces.give_back(workspace)  # after an error it is dropped instead
-        return results
+            elif fault := shared_pool().run(workspace.words, workspace.address, action, workspace.places):
+                raise self._linked.faults[fault - 1].describe(int(workspace.words[Job.FOUND]), self._bindings)
+        workspaces.give_back(workspace)  # after an error it is dropped instead
+        return arrays[len(inputs) :]
 
     def _prepare(self, workspace: Workspace) -> None:
-        linked, job = self._linked, workspace.job
+        linked, address = self._linked, workspace.address
         bases = workspace.words[Job.WORDS : Job.WORDS + len(linked.bases)]
         bases[:] = linked.bases
-        bases[linked.in_arena] = self._offsets + workspace.address
-        job[Job.BASES] = workspace.address + 8 * Job.WORDS
-        job[Job.SCRATCH], job[Job.SCRATCH_BYTES] = workspace.address + self._scratch_start, self._scratch_bytes
+        bases[linked.in_arena] = self._offsets + address
+        workspace.places = (address + 8 * Job.WORDS, address + self._scratch_start, self._scratch_bytes)
         workspace.prepared_for = self
 
     def _run_in_numpy(self, step: NumPyStep, arrays: list[Array], workspace: Workspace) -> None:

@@ -25,6 +25,10 @@ _MOST_SHAPES = 256
 """For each stage. The oldest are dropped, so that memory stays flat under ever new shapes."""
 
 
+def out_of_memory(error: MemoryError) -> LimitExceeded:
+    return LimitExceeded(f"the run needs more memory than is free: {error}")
+
+
 class _Segment(NamedTuple):
     conditions: Conditions
     executable: Executable | EagerStep
@@ -73,6 +77,15 @@ class Program:
             key = (start, *live.items())
             return self._stages.get(key) or self._stages.setdefault(key, _Stage(self, start, live))
 
+    def whole(self, stage: _Stage | None, arrays: Mapping[str, Any]) -> tuple[Bound, list[str], list[str]] | None:
+        """One plan with the names of its inputs and outputs, if that is all there is to a run on arrays like these."""
+        ready = stage and not stage.eager and stage.ready_for([arrays[name] for name in stage.tensors])
+        if stage is None or not isinstance(ready, _Ready) or ready.following or stage.inputs_read:
+            return None
+        return (
+            (ready.bound, list(stage.tensors), ready.outputs) if sorted(ready.outputs) == sorted(self.wanted) else None
+        )
+
     def run(
         self,
         stage: _Stage | None,
@@ -97,7 +110,7 @@ class Program:
                 arrays.update(zip(names, bound.run(inputs, list(map(out.get, names))), strict=True))
                 made.update(names)
         except MemoryError as error:
-            raise LimitExceeded(f"the run needs more memory than is free: {error}") from None
+            raise out_of_memory(error) from None
         results = []  # a sequence is shared as it is, since no operator changes one
         for name in self.wanted:  # the caller owns every result, so one that is not new is copied
             array: Any = arrays[name] if name in arrays else self.constants[name].data
@@ -116,11 +129,11 @@ class _Stage:
         has_containers = any(types[name].containers for name in call.node.inputs if name in types)
         self.eager = EagerStep(program, call, types) if call.operator.eager or has_containers else None
         self._segments: list[_Segment] = []
-        self._inputs_read: list[int] = []
+        self.inputs_read: list[int] = []
         self._ready: dict[object, _Ready | EagerStep] = {}
 
     def _key(self, inputs: Sequence[Array]) -> object:
-        return *[x.shape for x in inputs], *[(i, np.asarray(inputs[i]).tobytes()) for i in self._inputs_read]
+        return *[x.shape for x in inputs], *[(i, np.asarray(inputs[i]).tobytes()) for i in self.inputs_read]
 
     def ready_for(self, inputs: Sequence[Array]) -> _Ready | EagerStep:
         ready = self._ready.get(self._key(inputs))
@@ -160,5 +173,5 @@ class _Stage:
         alone = None if body is None else EagerStep(program, program.calls[self.start], self.types, body)
         segment = _Segment(conditions, alone or engine.prepare(graph), self.start + count, outputs)
         self._segments = [*self._segments[1 - _MOST_SEGMENTS :], segment]
-        self._inputs_read = sorted(conditions.inputs_read.union(self._inputs_read))
+        self.inputs_read = sorted(conditions.inputs_read.union(self.inputs_read))
         return segment

@@ -1,7 +1,7 @@
 """A source graph made ready to run: what sessions and the other front doors share."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nputwin.dialects.inference import infer_types
@@ -16,8 +16,9 @@ from nputwin.runtime.arrays import checked_type
 from nputwin.runtime.compiled import CompiledEngine
 from nputwin.runtime.cuda.engine import CudaEngine
 from nputwin.runtime.engine import Engine, StepSummary
-from nputwin.runtime.program import Program
+from nputwin.runtime.program import Program, out_of_memory
 from nputwin.runtime.reference import ReferenceEngine
+from nputwin.runtime.shortcuts import Shortcut
 
 ENGINES = ("compiled", "reference", "float64")
 
@@ -42,6 +43,11 @@ def _kind(value: Any) -> object:
     if isinstance(value, list):
         return tuple(x.dtype for x in value[:1])
     return None if value is None else (value.dtype, value.shape)
+
+
+def _reordering(names: Sequence[str], wanted: Sequence[str]) -> list[int] | None:
+    positions = {name: position for position, name in enumerate(names)}
+    return None if list(names) == list(wanted) else [positions[name] for name in wanted]
 
 
 class Runner:
@@ -69,15 +75,36 @@ class Runner:
         summaries: list[StepSummary] | None = None,
     ) -> list[Any]:
         try:
-            signature = (wanted, *[(name, _kind(x)) for name, x in arrays.items()])
-            program, stage = self._entries.get(signature) or self._enter(signature, wanted, arrays)
+            program, stage = self._entry(wanted, arrays)
             results = program.run(stage, dict(arrays), out, summaries)
             return [[array.copy() for array in x] if isinstance(x, list) else x for x in results]
         except Error as error:
             raise error._at(self.graph.origin) from error.__cause__
 
-    def _enter(self, signature: object, wanted: tuple[str, ...], arrays: dict[str, Array]) -> Any:
-        """Check inputs of types not seen before, and find where the program starts for them."""
+    def shortcut(self, wanted: tuple[str, ...], arrays: dict[str, Any]) -> Shortcut | None:
+        """What repeats a run that has just succeeded, for other arrays of the same types and shapes, in this order."""
+        program, stage = self._entry(wanted, arrays)
+        if (whole := program.whole(stage, arrays)) is None:
+            return None
+        (bound, read, written), origin, nowhere = whole, self.graph.origin, [None] * len(wanted)
+        inputs, outputs = _reordering(list(arrays), read), _reordering(written, wanted)
+
+        def run(given: Sequence[Array]) -> list[Array]:
+            try:
+                results = bound.run(given if inputs is None else [given[n] for n in inputs], nowhere)
+            except MemoryError as error:
+                raise out_of_memory(error)._at(origin) from None
+            except Error as error:
+                raise error._at(origin) from error.__cause__
+            return results if outputs is None else [results[n] for n in outputs]
+
+        return run
+
+    def _entry(self, wanted: tuple[str, ...], arrays: dict[str, Array]) -> Any:
+        """The program, and where it starts for these inputs. Those of types not seen before are checked."""
+        signature = (wanted, *[(name, _kind(x)) for name, x in arrays.items()])
+        if entry := self._entries.get(signature):
+            return entry
         inputs = self.graph.inputs
         types = {name: checked_type(arrays[name], x, f"input {name!r}") for name, x in inputs.items() if name in arrays}
         with self._lock:

@@ -14,6 +14,7 @@ from nputwin.graph.types import PartialType
 from nputwin.runtime.arrays import as_array, as_value, beside, writable_in_place
 from nputwin.runtime.engine import StepSummary
 from nputwin.runtime.runner import Runner, make_engine
+from nputwin.runtime.shortcuts import Shortcuts
 
 
 class ValueInfo(NamedTuple):
@@ -56,6 +57,7 @@ class InferenceSession:
         self._runner = Runner(read_model(model), chosen)
         self._graph = graph = self._runner.graph
         self._required = [name for name in graph.inputs if name not in graph.constants]
+        self._shortcuts = Shortcuts()
         graph.constants.clear()  # the runner's values hold them now, and let go of those that kernels rearrange
         self._optionals = dict.fromkeys(name for name in self._required if "optional" in graph.inputs[name].containers)
 
@@ -80,9 +82,18 @@ class InferenceSession:
         An output named in `out` is written into that array, which must have its shape and type and may overlap an
         input. If the run fails, the contents of those arrays are undefined.
         """
+        key = None
+        if not out and type(input_feed) is dict and (output_names is None or type(output_names) is list):
+            given = [*input_feed.values()]
+            key = self._shortcuts.key(given, tuple(output_names or ()), *input_feed)
+            if shortcut := self._shortcuts.get(key):
+                return shortcut(given)
         wanted, arrays = self._wanted(output_names), self._arrays(input_feed)
         if not out:
             results = self._runner.run(wanted, arrays)
+            are_as_given = not self._optionals and all(x is input_feed[name] for name, x in arrays.items())
+            if key and are_as_given and self._device == "cpu":
+                self._shortcuts.add(key, self._runner.shortcut(wanted, arrays))
             return results if self._device == "cpu" else beside(results, arrays.values())
         targets = {name: _target(name, item, wanted, self._device) for name, item in out.items()}
         results = self._runner.run(wanted, arrays, writable_in_place(targets, arrays.values()))

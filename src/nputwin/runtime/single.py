@@ -17,7 +17,7 @@ def call_operator(
     """Run on all processors. `inputs` are in the operator's order, under the names that the caller's user knows."""
     arrays = {name: array for name, array in inputs.items() if array is not None}
     names = tuple([name if name in arrays else "" for name in inputs])
-    runner = _runner(caller, domain, op_type, names, outputs, tuple(attributes.items()))
+    runner = runner_for(caller, domain, op_type, names, outputs, tuple(attributes.items()))
     return runner.run(tuple(runner.graph.outputs), arrays)
 
 
@@ -27,9 +27,10 @@ def _engine() -> Engine:
 
 
 @lru_cache(maxsize=256)
-def _runner(
+def runner_for(
     caller: str, domain: str, op_type: str, inputs: tuple[str, ...], count: int, attributes: tuple[tuple[str, Any], ...]
 ) -> Runner:
+    """For one node with `count` outputs. An input that is left out has no name."""
     outputs = tuple(f"output {number}" for number in range(count))
     node = SourceNode(domain, op_type, inputs, outputs, dict(attributes), caller)
     unknown = PartialType()

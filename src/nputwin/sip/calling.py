@@ -1,19 +1,19 @@
 """Running the dialect's operators on views of the caller's memory."""
 
+import operator
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
 
 from nputwin.formats.dtypes import Array
-from nputwin.graph.source import SourceGraph, SourceNode
-from nputwin.graph.types import PartialType
-from nputwin.runtime.engine import Engine
-from nputwin.runtime.runner import Runner, make_engine
+from nputwin.runtime import single
+from nputwin.runtime.runner import Runner
+from nputwin.runtime.shortcuts import Shortcuts
+from nputwin.sip.arguments import REAL, operands
 
 _INPUTS = ("a", "b", "c", "d", "e")
-_OUTPUTS = ("first", "second")
+_shortcuts = Shortcuts()
 
 
 def pairs(x: Array) -> Array:
@@ -44,34 +44,41 @@ def in_memory_order(a: Array) -> tuple[Array, bool]:
     return (a.T, True) if is_by_columns else (a, False)
 
 
+def _prepared(
+    op_type: str, inputs: Sequence[Array], count: int, attributes: dict[str, Any]
+) -> tuple[Runner, tuple[str, ...], dict[str, Array]]:
+    runner = single.runner_for(op_type, "sip", op_type, _INPUTS[: len(inputs)], count, tuple(attributes.items()))
+    return runner, tuple(runner.graph.outputs), dict(zip(_INPUTS, inputs, strict=False))
+
+
 def run(op_type: str, *inputs: Array, **attributes: Any) -> Array:
-    runner = _runner(op_type, len(inputs), 1, *attributes.items())
-    return runner.run(_OUTPUTS[:1], dict(zip(_INPUTS, inputs, strict=False)))[0]
+    runner, names, arrays = _prepared(op_type, inputs, 1, attributes)
+    return runner.run(names, arrays)[0]
+
+
+def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes: Any) -> Array:
+    """The one number that a routine makes of the vectors x, or x and y. Complex ones are packed."""
+    key = _shortcuts.key(vectors, routine)
+    if shortcut := _shortcuts.get(key):
+        return shortcut(vectors if dtype == REAL else list(map(packed, vectors)))[0]
+    checked = operands(routine, dtype, "n " * len(vectors), **dict(zip("xy", vectors, strict=False)))
+    runner, names, arrays = _prepared(op_type, list(map(packed, checked)), 1, attributes)
+    (result,) = runner.run(names, arrays)
+    if all(map(operator.is_, checked, vectors)):
+        _shortcuts.add(key, runner.shortcut(names, arrays))
+    return result
 
 
 def update(targets: Sequence[Array], op_type: str, *inputs: Array, **attributes: Any) -> None:
     """Write the results into `targets`. One may itself be an input, if the operator reads it only elementwise."""
-    names = _OUTPUTS[: len(targets)]
     # Other overlaps, and targets with gaps, are filled after the run.
     is_apart = all(
         sum(x is target for x in inputs) <= 1
         and not any(x is not target and np.may_share_memory(x, target) for x in inputs)
         for target in targets
     )
-    runner = _runner(op_type, len(inputs), len(targets), *attributes.items())
+    runner, names, arrays = _prepared(op_type, inputs, len(targets), attributes)
     out = dict(zip(names, targets, strict=True)) if is_apart else {}
-    for target, result in zip(targets, runner.run(names, dict(zip(_INPUTS, inputs, strict=False)), out), strict=True):
+    for target, result in zip(targets, runner.run(names, arrays, out), strict=True):
         if result is not target:
             target[...] = result.reshape(target.shape)
-
-
-@cache
-def _engine() -> Engine:
-    return make_engine("compiled", None)
-
-
-@cache
-def _runner(op_type: str, inputs: int, outputs: int, *attributes: tuple[str, Any]) -> Runner:
-    node = SourceNode("sip", op_type, _INPUTS[:inputs], _OUTPUTS[:outputs], dict(attributes), op_type)
-    declared = (dict.fromkeys(names, PartialType()) for names in (node.inputs, node.outputs))
-    return Runner(SourceGraph(next(declared), next(declared), [node]), _engine())

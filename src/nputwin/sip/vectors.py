@@ -6,7 +6,7 @@ import numpy as np
 
 from nputwin.formats.dtypes import Array
 from nputwin.sip.arguments import COMPLEX, HALF_COMPLEX, REAL, array_of, complex_type, operands, scalar
-from nputwin.sip.calling import from_packed, in_memory_order, packed, pairs, run, update
+from nputwin.sip.calling import from_packed, in_memory_order, packed, pairs, reduced, run, update
 
 X = TypeVar("X")
 Y = TypeVar("Y")
@@ -18,22 +18,22 @@ def _number(result: Array) -> Any:
 
 def sdot(x: Any, y: Any) -> np.float32:
     """The inner product of two float32 vectors."""
-    return _number(run("Sdot", *operands("sdot", REAL, "n n", x=x, y=y)))
+    return _number(reduced("sdot", "Sdot", REAL, x, y))
 
 
 def cdotu(x: Any, y: Any) -> np.complex64:
     """`sum(x * y)`."""
-    return _number(from_packed(run("Cdot", *map(packed, operands("cdotu", COMPLEX, "n n", x=x, y=y)))))
+    return _number(from_packed(reduced("cdotu", "Cdot", COMPLEX, x, y)))
 
 
 def cdotc(x: Any, y: Any) -> np.complex64:
     """`sum(conj(x) * y)`."""
-    return _number(from_packed(run("Cdot", *map(packed, operands("cdotc", COMPLEX, "n n", x=x, y=y)), conjugate=True)))
+    return _number(from_packed(reduced("cdotc", "Cdot", COMPLEX, x, y, conjugate=True)))
 
 
 def sasum(x: Any) -> np.float32:
     """`sum(abs(x))`."""
-    return _number(run("Asum", *operands("sasum", REAL, "n", x=x)))
+    return _number(reduced("sasum", "Asum", REAL, x))
 
 
 def scasum(x: Any) -> np.float32:
@@ -43,7 +43,7 @@ def scasum(x: Any) -> np.float32:
 
 def snrm2(x: Any) -> np.float32:
     """The Euclidean norm of a float32 vector."""
-    return _number(run("Nrm2", *operands("snrm2", REAL, "n", x=x)))
+    return _number(reduced("snrm2", "Nrm2", REAL, x))
 
 
 def scnrm2(x: Any) -> np.float32:
@@ -53,12 +53,12 @@ def scnrm2(x: Any) -> np.float32:
 
 def isamax(x: Any) -> np.int32:
     """Where `abs(x)` is first greatest, counted from 1."""
-    return _number(run("Iamax", *operands("isamax", REAL, "n", x=x)))
+    return _number(reduced("isamax", "Iamax", REAL, x))
 
 
 def icamax(x: Any) -> np.int32:
     """Where `abs(x.real) + abs(x.imag)` is first greatest, counted from 1."""
-    return _number(run("Iamax", packed(*operands("icamax", COMPLEX, "n", x=x))))
+    return _number(reduced("icamax", "Iamax", COMPLEX, x))
 
 
 def scale(x: Array, alpha: Array) -> None:
