@@ -52,8 +52,8 @@ def run_node(op_type, inputs, engine="compiled", **options):
 class Lowering:
     """Runs a function of core tensors on an engine. Inputs' extents are symbolic."""
 
-    def __init__(self, function, engine="compiled", threads=None, outputs=1, dtypes=(), precision=None):
-        self._options = (function, make_engine(engine, threads), outputs, dtypes, precision)
+    def __init__(self, function, engine="compiled", threads=None, outputs=1, dtypes=(), precision=None, strict=False):
+        self._options = (function, make_engine(engine, threads, strict), outputs, dtypes, precision)
         self._runner = None
 
     def _start(self, count):

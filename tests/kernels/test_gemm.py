@@ -1,13 +1,17 @@
+import tracemalloc
+
 import ml_dtypes
 import numpy as np
 import pytest
 
+import nputwin
 from nputwin.ops import functions as fn
 from nputwin.ops.tensor import constant
-from tests.support import Lowering, assert_same_bits
+from tests.support import Lowering, assert_same_bits, parse
 
-ROWS, COLUMNS, DEPTHS = [0, 1, 2, 3, 4, 5, 6, 7, 143, 145], [0, 1, 15, 16, 17, 255, 257], [0, 1, 3, 4, 9, 511, 513]
+ROWS, COLUMNS, DEPTHS = [0, 1, 2, 3, 4, 5, 6, 7, 143, 145], [0, 1, 15, 16, 17, 255, 257], [0, 1, 3, 4, 9, 1023, 1025]
 SHAPES = [*((m, 19, 21) for m in ROWS), *((7, k, 21) for k in DEPTHS), *((7, 19, n) for n in COLUMNS), (150, 1030, 300)]
+SHAPES += [(1, 35, n) for n in (63, 64, 65, 300)]
 
 
 def small_integers(shape, dtype):
@@ -70,3 +74,29 @@ def test_bias_activation_residual_and_a_permutation_fuse_into_the_product():
     a, b, bias, rest = (small_integers(s, np.float32) for s in ((3, 20, 9), (3, 9, 33), (33,), (3, 20, 33)))
     assert_same_bits(layer(a, b, bias, rest), (np.maximum(a @ b + bias, 0) + rest).transpose(1, 0, 2))
     assert layer.kernels(a, b, bias, rest) == ["gemm"]
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_weights_that_were_let_go_after_packing_are_rebuilt_for_a_later_plan(transposed):
+    weights = small_integers((300, 70), np.float32)
+    model = parse(
+        f"(float[1, k] x) => (y, z) {{ y = Gemm <transB = {transposed:d}> (x, w) z = Neg (w) }}", w=weights
+    )
+    session, x = nputwin.InferenceSession(model), small_integers((1, weights.shape[transposed]), np.float32)
+    for _ in range(2):
+        assert_same_bits(session.run(["y"], {"x": x})[0] + 0, x @ (weights.T if transposed else weights) + 0)
+        assert_same_bits(session.run(["z"], {"x": x})[0], -weights)
+
+
+@pytest.mark.cpu_only
+def test_packed_weights_are_held_once():
+    weights = {f"w{n}": small_integers((1000, 1000), np.float32) for n in range(4)}
+    nodes = " ".join(f"x{n + 1} = MatMul (x{n}, w{n})" for n in range(4))
+    data, feed = parse(f"(float[1, 1000] x0) => (x4) {{ {nodes} }}", **weights).SerializeToString(), np.ones((1, 1000))
+    nputwin.InferenceSession(data).run(None, {"x0": feed.astype(np.float32)})  # imports and compiles
+    tracemalloc.start()
+    session = nputwin.InferenceSession(data)
+    session.run(None, {"x0": feed.astype(np.float32)})
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(data) < held < 1.1 * len(data)

@@ -170,3 +170,17 @@ def test_a_nodes_precision_policy_sets_its_storage_and_overflow(saturate, engine
     policy, x = Precision(storage=dtypes.float16, saturate=saturate), np.float32([0.1, 300])
     y = Lowering(lambda x: round_to(widen(x) * widen(x), x.dtype), engine, precision=policy)(x)
     assert y.dtype == np.float32 and y.tolist() == [float(np.float16(x[0] * x[0])), 65504 if saturate else np.inf]
+
+
+def test_a_repeated_run_still_follows_names_order_and_layout(engine):
+    model = parse("(float[n] a, float[n] b, int64[1] i) => (y, z) { y = Sub (a, b) z = Gather (a, i) }")
+    session, a, b = nputwin.InferenceSession(model, engine=engine), np.float32([5, 7, 9]), np.float32([1, 2, 3])
+    for _ in range(2):
+        assert [x.tolist() for x in session.run(None, {"a": a, "b": b, "i": np.int64([1])})] == [[4, 5, 6], [7]]
+        assert [x.tolist() for x in session.run(["z", "y"], {"i": np.int64([2]), "b": a, "a": b[::-1]})] == [
+            [1],
+            [-2, -5, -8],
+        ]
+        assert session.run(["y", "y"], {"a": a.astype(">f4"), "b": b, "i": np.int64([0])})[1].tolist() == [4, 5, 6]
+    with refusal(nputwin.InvalidInput, "Gather", "index 3"):
+        session.run(None, {"a": a, "b": b, "i": np.int64([3])})

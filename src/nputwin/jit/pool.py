@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nputwin.formats.dtypes import Array
 from nputwin.jit.compiler import address_of
 from nputwin.jit.quota import processor_quota
 from nputwin.jit.scheduler import LINE_WORDS, UNFINISHED, Caller, Job, Worker
@@ -55,7 +54,7 @@ class Pool:
         self._alarms: list[SimpleQueue[None]] = []  # Ctrl-C can leave an Event locked, but not one of these
         self._growing = threading.Lock()
 
-    def run(self, job: Array, address: int, stretch: Stretch, memory: tuple[int, int, int]) -> int:
+    def run(self, job: memoryview, address: int, stretch: Stretch, memory: tuple[int, int, int]) -> int:
         """Run to the end or the first fault, and return that or 0. Afterwards no thread is using the job.
 
         `memory` is the job's BASES, SCRATCH and SCRATCH_BYTES.

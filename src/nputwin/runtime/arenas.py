@@ -29,7 +29,7 @@ class Workspace:
     def __init__(self, size_bytes: int) -> None:
         self.memory = aligned_empty((size_bytes,), np.uint8)
         self.words = self.memory.view(np.int64)
-        self.bases = self.words[Job.WORDS :].data
+        self.job, self.bases = self.words[: Job.WORDS].data, self.words[Job.WORDS :].data
         self.places = (0, 0, 0)
         """Where the prepared plan has its table and its scratch, and the size of a thread's scratch."""
         self.address: int = self.memory.ctypes.data

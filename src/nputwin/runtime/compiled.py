@@ -144,8 +144,8 @@ class BoundPlan:
         for action in self._actions:
             if isinstance(action, NumPyStep):
                 self._run_in_numpy(action, arrays, workspace)
-            elif fault := shared_pool().run(workspace.words, workspace.address, action, workspace.places):
-                raise self._linked.faults[fault - 1].describe(int(workspace.words[Job.FOUND]), self._bindings)
+            elif fault := shared_pool().run(workspace.job, workspace.address, action, workspace.places):
+                raise self._linked.faults[fault - 1].describe(workspace.job[Job.FOUND], self._bindings)
         workspaces.give_back(workspace)  # after an error it is dropped instead
         return arrays[len(inputs) :]
 

@@ -105,7 +105,7 @@ def tile_product(group: Group, machine: Machine) -> tuple[Launch, Cut]:
     multiple = dims.maximum(max(block.width, LANES), is_one_row * block.streams * block.width)
     wanted = machine.threads * _TASKS_PER_THREAD if machine.threads > 1 else 1
     share = dims.minimum(dims.minimum(dims.product(batch) * row_blocks * columns // wanted, columns), _MOST_COLUMNS)
-    width = dims.round_up(dims.maximum(share, 1), multiple)
+    width = dims.ceil_div(dims.maximum(share, 1), multiple) * multiple
     counts = (row_blocks, dims.ceil_div(columns, width))
 
     tiling = Tiling()

@@ -119,12 +119,12 @@ class Tiles:
         inputs = Pointer.at(k, (sums + planes * sum_stride).address, self.x.address.dtype)
         addresses = Pointer.at(k, (inputs + planes * input_stride).address, dtypes.int64)
         offsets, strides = addresses + tiles, map(k.read, self.x.strides[-3:-1])
-        with k.when(k.previous < block * column_blocks):  # otherwise this thread has just transformed these tiles
-            with each_position(k, first, stop, grid) as (tile, (*image, y, x)):
-                row, corner = inputs + (tile - first) * channels, self.x.at(k, [*image, y * side, x * side])
-                (addresses + (tile - first)).store(row.address)
-                lasts = (height + 1 - y * side, width + 1 - x * side)
-                k.call(forward, row.address, input_stride, corner.address, *strides, *lasts, channels)
+        are_new = k.previous < block * column_blocks  # or else this thread has just transformed these tiles
+        with k.when(are_new), each_position(k, first, stop, grid) as (tile, (*image, y, x)):
+            row, corner = inputs + (tile - first) * channels, self.x.at(k, [*image, y * side, x * side])
+            (addresses + (tile - first)).store(row.address)
+            lasts = (height + 1 - y * side, width + 1 - x * side)
+            k.call(forward, row.address, input_stride, corner.address, *strides, *lasts, channels)
 
         depth, zero = channels if self.dtype.is_float else channels >> 1, k.constant(0)
         with k.loop(0, planes) as plane:
