@@ -79,9 +79,7 @@ def test_bias_activation_residual_and_a_permutation_fuse_into_the_product():
 @pytest.mark.parametrize("transposed", [False, True])
 def test_weights_that_were_let_go_after_packing_are_rebuilt_for_a_later_plan(transposed):
     weights = small_integers((300, 70), np.float32)
-    model = parse(
-        f"(float[1, k] x) => (y, z) {{ y = Gemm <transB = {transposed:d}> (x, w) z = Neg (w) }}", w=weights
-    )
+    model = parse(f"(float[1, k] x) => (y, z) {{ y = Gemm <transB = {transposed:d}> (x, w) z = Neg (w) }}", w=weights)
     session, x = nputwin.InferenceSession(model), small_integers((1, weights.shape[transposed]), np.float32)
     for _ in range(2):
         assert_same_bits(session.run(["y"], {"x": x})[0] + 0, x @ (weights.T if transposed else weights) + 0)

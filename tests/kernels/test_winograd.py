@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 import torch
 
+import nputwin
 from nputwin.ops import functions as fn
 from nputwin.ops import spatial
 from nputwin.ops.tensor import constant
 from tests.support import Lowering, assert_same_bits, one_node
-
-import nputwin
 
 pytestmark = pytest.mark.cpu_only
 

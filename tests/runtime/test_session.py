@@ -146,7 +146,7 @@ def test_new_extents_neither_lower_nor_compile_anything(monkeypatch):
 def test_a_run_too_large_for_the_machine_is_refused_at_once():
     session = nputwin.InferenceSession(parse("(float[1] x, int64[2] s) => (y) { y = Expand(x, s) }"))
     with refusal(nputwin.LimitExceeded, "bytes"):
-        session.run(None, {"x": [1.0], "s": [1 << 40, 1 << 40]})
+        session.run(None, {"x": [1.0], "s": [1 << 22, 1 << 22]})
 
 
 def test_integer_division_by_zero_is_an_error(engine):

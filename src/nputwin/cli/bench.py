@@ -19,9 +19,9 @@ from nputwin.errors import InvalidInput
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array
+from nputwin.graph.limits import require_memory
 from nputwin.graph.types import PartialType
 from nputwin.jit.pool import available_threads
-from nputwin.runtime.arenas import require_memory
 from nputwin.runtime.profile import profile
 from nputwin.runtime.session import InferenceSession
 

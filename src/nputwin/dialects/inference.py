@@ -19,6 +19,8 @@ from nputwin.ops.checks import RuleBroken, require
 from nputwin.ops.trace import Trace
 
 _PROBED_RANKS = range(9)
+_LONGEST_EXTENT = 1_000
+"""In characters. A slice's length names its input's several times, so a chain of them would grow exponentially."""
 
 
 def infer_types(
@@ -54,7 +56,7 @@ def _infer(
     unranked = {name: types.get(name, PartialType()) for name in call.node.inputs if name and name not in values}
     try:
         if can_lower(call, values):
-            values.update(results := lower(call, values))
+            values.update(results := {name: _manageable(x, unnamed) for name, x in lower(call, values).items()})
             return {name: PartialType(x.dtype, tuple(map(_shown, x.shape))) for name, x in results.items()}
         are_tensors = all(x.dtype and not x.containers for x in unranked.values())
         if are_tensors and not call.operator.eager and call.operator.infer is None:
@@ -64,6 +66,15 @@ def _infer(
     found = by_rule(with_typed_subgraphs(call, types, values), types)
     values.update(_stand_ins(found, unnamed))
     return found
+
+
+def _manageable(value: Value, unnamed: Iterator[Dim]) -> Value:
+    """The value, or a stand-in for it if an extent has grown too long to reason about."""
+    too_long = [not isinstance(dim, int) and len(dim.key) > _LONGEST_EXTENT for dim in value.shape]
+    if not any(too_long):
+        return value
+    shape = tuple(next(unnamed) if is_long else dim for dim, is_long in zip(value.shape, too_long, strict=True))
+    return Value(TensorType(value.dtype, shape))
 
 
 def by_rule(call: Call, types: Mapping[str, PartialType]) -> dict[str, PartialType]:

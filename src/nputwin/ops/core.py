@@ -9,6 +9,7 @@ from nputwin.errors import Error
 from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Node, Value
 from nputwin.graph.dims import Dim, map_dims
+from nputwin.graph.limits import require_memory
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import TensorType
 
@@ -50,6 +51,8 @@ def evaluate(node: Node, operands: Sequence[Array], extent_of: Callable[[Dim], i
     """Run a node's reference. The results may be views of the operands."""
     attributes = {name: map_dims(item, extent_of) for name, item in node.attributes.items()}
     try:
+        if CORE[node.op].kind != "view" or node.op == "reshape":  # which may have to copy
+            require_memory(sum(extent_of(x.type.size) * x.dtype.itemsize for x in node.outputs), "a result needs")
         with np.errstate(all="ignore"):
             results = CORE[node.op].reference(*operands, **attributes)
     except Error as error:

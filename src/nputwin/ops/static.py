@@ -12,20 +12,26 @@ from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 from nputwin.graph import dims
 from nputwin.graph.core import Node, Value
-from nputwin.graph.dims import Dim, Expression
+from nputwin.graph.dims import Dim, Expression, Undecided
+from nputwin.graph.limits import SHAPE_WORK
 from nputwin.ops import trace
 from nputwin.ops.checks import require
 from nputwin.ops.core import CORE, evaluate
 from nputwin.ops.tensor import Tensor
 
 _WORK_ON_OBJECTS = {"concat", "add", "subtract", "multiply", "negative", "equal", "less", "less_equal", "where"}
+_OBJECT_COST = 16
+"""Operations that an element counts for if Python handles it, and not NumPy."""
+_LONGEST_FORMULA = 1 << 15
 
 
 def dims_of(x: Tensor) -> list[Dim]:
     """The elements of an integer tensor, in order."""
     require(x.dtype.is_integer, "a shape, axis or count must be an integer tensor", tensor=x)
     simplify = trace.current().assumptions.simplify
-    return [simplify(dim if isinstance(dim, Expression) else int(dim)) for dim in _known(x.value, True).flat]
+    array = _known(x.value, True)
+    SHAPE_WORK.check(array.size * _OBJECT_COST, f"reading {array.size:,} extents takes")
+    return [simplify(dim if isinstance(dim, Expression) else int(dim)) for dim in array.flat]
 
 
 def ints_of(x: Tensor) -> list[int]:
@@ -63,8 +69,42 @@ def _known(wanted: Value, directly: bool) -> Array:
         elif missing := [operand for operand in node.inputs if operand not in known]:
             pending.extend(missing)
         else:
-            known.update(zip(node.outputs, _evaluate(node, [known[operand] for operand in node.inputs]), strict=True))
+            operands = [known[operand] for operand in node.inputs]
+            _spend(node, _cost(node, operands))
+            known.update(zip(node.outputs, map(_bounded, _evaluate(node, operands), node.outputs), strict=True))
     return known[wanted]
+
+
+def _spend(node: Node, operations: int) -> None:
+    """Long work of an earlier source node is left to a run, where that node's result becomes a segment's input."""
+    active = trace.current()
+    if node.source is active.source:
+        SHAPE_WORK.check(operations, "computing its shape takes")
+    elif active.work + operations > SHAPE_WORK.most:
+        raise Undecided
+    active.work += operations
+
+
+def _cost(node: Node, operands: list[Array]) -> int:
+    read = [] if node.op == "gather" or CORE[node.op].kind == "view" else operands
+    elements = max([*(int(x.type.size) for x in node.outputs), *(x.size for x in read)])
+    terms = operands[0].shape[-1] if node.op == "matmul" else 1
+    return elements * terms * (_OBJECT_COST if any(x.dtype == object for x in operands) else 1)
+
+
+def _bounded(array: Array, value: Value) -> Array:
+    """Repeated squaring must not grow without end: numbers wrap as their type does, and a long formula is pinned."""
+    if array.dtype != object or not value.dtype.is_integer:
+        return array
+    least, greatest = value.dtype.limits
+
+    def bounded(dim: Dim) -> Dim:
+        is_short = isinstance(dim, Expression) and len(dim.key) <= _LONGEST_FORMULA
+        if is_short and max(map(abs, dim.terms.values())) < 1 << 64:  # type: ignore[union-attr]
+            return dim
+        return (int(dim) - least) % (greatest - least + 1) + least
+
+    return _objects(map(bounded, array.flat), array.shape)
 
 
 def _pinned(array: Array, value: Value) -> Array:

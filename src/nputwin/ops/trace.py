@@ -40,6 +40,8 @@ class Trace:
     known: dict[Value, Array] = field(default_factory=dict)
     convolve: Callable[..., Any] | None = None
     """For a target that has convolutions of its own: it gives `spatial.convolve`'s result, or None to decline."""
+    work: int = 0
+    """The operations that computing `known` has taken."""
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -14,6 +14,8 @@ from nputwin.passes.rewrite import Rewriter
 
 _SMALL = 4096
 """Elements that a folded constant may have even if its operands have fewer."""
+_LARGEST_JOINED = 1 << 26
+"""Elements of one that outgrows each of its operands. A chain of such nodes doubles it again and again."""
 _WORTH_LAYING_OUT = 1 << 17
 """Elements of a transposed constant that is stored anew, so that kernels read it densely."""
 
@@ -81,7 +83,8 @@ def _fold(outputs: Sequence[Value], folded: dict[object, Value]) -> Sequence[Val
         return outputs
     found = [_view_of_constant(value) for value in node.inputs]
     operands = [operand for operand in found if operand is not None]
-    if len(operands) < len(found) or size > max(_SMALL, sum(stored for _, stored, _ in operands)):
+    sizes = [stored for _, stored, _ in operands]
+    if len(operands) < len(found) or size > max(_SMALL, *sizes, min(sum(sizes), _LARGEST_JOINED)):
         return outputs
     key = (node.op, repr(node.attributes), *(identity for _, _, identity in operands))
     if key not in folded:

@@ -1,26 +1,9 @@
 """The working memory of runs. Each run takes its own from a pool, so a session serves many threads at once."""
 
-import os
-from functools import cache
-
 import numpy as np
 
-from nputwin.errors import LimitExceeded
 from nputwin.jit.memory import aligned_empty
 from nputwin.jit.scheduler import Job
-
-
-@cache
-def _physical_memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 1 << 48
-
-
-def require_memory(size_bytes: int) -> None:
-    """Refuse at once what could only end in the process being killed. It also keeps all sizes within int64."""
-    if size_bytes > _physical_memory():
-        raise LimitExceeded(
-            f"the run needs {size_bytes:,} bytes of memory, and this machine has {_physical_memory():,}"
-        )
 
 
 class Workspace:

@@ -8,6 +8,7 @@ import numpy as np
 from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Bindings, Dim
+from nputwin.graph.limits import require_memory
 from nputwin.jit.compiler import address_of
 from nputwin.jit.memory import write_addresses
 from nputwin.jit.pool import Stretch, shared_pool
@@ -24,7 +25,7 @@ from nputwin.passes.quantised import multiply_as_integers
 from nputwin.passes.simplify import simplify
 from nputwin.passes.transposes import sink_views
 from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan, source_names
-from nputwin.runtime.arenas import Workspace, Workspaces, require_memory
+from nputwin.runtime.arenas import Workspace, Workspaces
 from nputwin.runtime.engine import Executable, StepSummary
 from nputwin.runtime.reference import interpreter_for_strings
 from nputwin.runtime.tables import Table, arena_offsets, numbered_buffers

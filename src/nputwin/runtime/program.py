@@ -57,6 +57,8 @@ class Program:
         self.precision = precision or {}
         self.planning = threading.RLock()
         self._last_use = {name: position for position, call in enumerate(calls) for name in call.node.reads}
+        self._wanted = set(wanted)
+        self._attributes = {graph for call in calls for graph in call.node.subgraphs.values()}
         self._stages: dict[object, _Stage] = {}
         self._bodies: dict[SourceGraph, Program] = {}
 
@@ -65,8 +67,11 @@ class Program:
         graph = body.graph
         constants = {name: self.constants[name] for name in graph.captures if name in self.constants} | body.constants
         program = Program(body.calls, constants, list(graph.outputs), self.engine, self.precision)
-        is_attribute = any(graph in call.node.subgraphs.values() for call in self.calls)
-        return self._bodies.setdefault(graph, program) if is_attribute else program
+        return self._bodies.setdefault(graph, program) if graph in self._attributes else program
+
+    def needs(self, name: str, start: int) -> bool:
+        """Whether a value is wanted, or is read from node `start` on."""
+        return name in self._wanted or self._last_use.get(name, -1) >= start
 
     def stage(self, start: int, types: Mapping[str, PartialType]) -> _Stage | None:
         """What runs from node `start` on, given values of these types. A type's shape gives at least the rank."""
@@ -162,8 +167,8 @@ class _Stage:
     def _new_segment(self, inputs: Sequence[Array]) -> _Segment:
         program, engine = self._program, self._program.engine
         graph, conditions, count, outputs, body = lower_segment(
-            program.calls[self.start :],
-            program.wanted,
+            (program.calls[position] for position in range(self.start, len(program.calls))),
+            lambda name, count: program.needs(name, self.start + count),
             self.tensors,
             inputs,
             program.constants,

@@ -9,6 +9,7 @@ import numpy as np
 from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Bindings
+from nputwin.graph.limits import require_memory
 from nputwin.ops.core import CORE, evaluate
 from nputwin.passes.log_sums import keep_digits_of_log_sums
 from nputwin.passes.rewrite import live_nodes
@@ -61,6 +62,7 @@ class Interpreter:
             for value in node.inputs:
                 if last_reader[value] is node:
                     arrays.pop(value, None)
+        require_memory(sum(array_of(value).nbytes for value in graph.outputs))
         return [np.array(array_of(value), order="C") for value in graph.outputs]
 
     def summaries(self) -> list[StepSummary]:

@@ -1,6 +1,7 @@
 """Lowering a run of source nodes for the inputs at hand, into a segment that serves all inputs like them."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -12,12 +13,14 @@ from nputwin.dialects.registry import Call
 from nputwin.errors import Error, InvalidInput, Unsupported
 from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Graph, Value
-from nputwin.graph.dims import Assumptions, Bindings, Dim, Expression, Guard, Undecided, symbol
+from nputwin.graph.dims import Assumptions, Bindings, Dim, Expression, Guard, Shape, Undecided, symbol
+from nputwin.graph.limits import ELEMENTS, span
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import PartialType, TensorType
 from nputwin.ops.checks import RuleBroken
 from nputwin.ops.trace import Precision, Trace
 from nputwin.passes.resolve import resolve_extents
+from nputwin.passes.rewrite import live_nodes
 
 _SMALL = 64
 """The most elements of an integer input that a plan treats as extents."""
@@ -31,6 +34,8 @@ class Conditions:
     elements: dict[str, tuple[int, int]] = field(default_factory=dict)
     contents: dict[int, bytes] = field(default_factory=dict)
     guards: list[Guard] = field(default_factory=list)
+    shapes: list[Shape] = field(default_factory=list)
+    """Those to hold to the limit in each run, because data may make them anything."""
 
     def bindings_for(self, inputs: Sequence[Array]) -> Bindings | None:
         """The symbols' numbers, if the plan holds for these inputs."""
@@ -41,6 +46,7 @@ class Conditions:
             numbers[name] = np.asarray(inputs[position]).item(index)
         bindings = Bindings(numbers)
         holds = all(guard.holds(bindings) for guard in self.guards)
+        holds = holds and max((span(bindings.shape(x)) for x in self.shapes), default=0) <= ELEMENTS.most
         return (
             bindings
             if holds and all(np.asarray(inputs[i]).tobytes() == data for i, data in self.contents.items())
@@ -63,21 +69,24 @@ class Lowered(NamedTuple):
 
 
 def lower_segment(
-    calls: Sequence[Call],
-    wanted: Collection[str],
+    calls: Iterable[Call],
+    is_needed: Callable[[str, int], bool],
     types: Mapping[str, PartialType],
     arrays: Sequence[Array],
     constants: Mapping[str, Value],
     precision: Mapping[SourceNode, Precision],
     symbolic: bool,
 ) -> Lowered:
-    """Lower as many of `calls` as can be before they run: up to one that needs data which the others compute."""
+    """Lower as many of `calls` as can be before they run: up to one that needs data which the others compute.
+
+    `is_needed` tells whether a value is still wanted after so many of them.
+    """
     inputs = _Inputs(arrays, symbolic)
     trace = Trace(inputs.assumptions, inputs.read)
     made: dict[str, Value] = {}
     with trace.active():
         trace.graph.inputs = [inputs.add(name, declared) for name, declared in types.items()]
-        values = {**constants, **dict(zip(types, trace.graph.inputs, strict=True))}
+        values = ChainMap(dict(zip(types, trace.graph.inputs, strict=True)), constants)  # type: ignore[arg-type]
         count, body = 0, None
         for call in calls:
             trace.precision, inputs.reads_anything = precision.get(call.node, Precision()), count == 0
@@ -101,12 +110,13 @@ def lower_segment(
             values.update(results)
             made.update(results)
             count += 1
-    needed = {name for call in calls[count:] for name in call.node.reads} | set(wanted)
-    outputs = {name: value for name, value in made.items() if name in needed}
+    outputs = {name: value for name, value in made.items() if is_needed(name, count)}
     trace.graph.outputs = list(outputs.values())
     inputs.conditions.guards = list(inputs.assumptions.guards.values())
     known = {name: _fixed_extents(value.type, symbolic) for name, value in outputs.items()}
     graph = resolve_extents(trace.graph, inputs.assumptions)
+    if inputs.conditions.elements:
+        inputs.conditions.shapes = list({x.shape for node in live_nodes(graph) for x in node.outputs})
     return Lowered(graph, inputs.conditions, count, known, None if count else body)
 
 

@@ -249,7 +249,7 @@ def test_an_error_in_a_function_names_the_call_and_the_node():
         nputwin.InferenceSession(model)
     with refusal(nputwin.InvalidModel, "node 'y' (test::F)", "calls itself"):
         nputwin.InferenceSession(with_functions("(float x) => (y) { y = test.F(x) }", "F (a) => (b) { b = test.F(a) }"))
-    with refusal(nputwin.LimitExceeded, "nested at most 100"):
+    with refusal(nputwin.LimitExceeded, "101 levels deep", "the limit is 100"):
         chain = (f"F{depth} (a) => (b) {{ b = test.F{depth + 1}(a) }}" for depth in range(101))
         nputwin.InferenceSession(with_functions("(float x) => (y) { y = test.F0(x) }", *chain))
 

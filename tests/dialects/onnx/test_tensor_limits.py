@@ -199,7 +199,7 @@ REFUSALS = [
     ("Cast", {"x": np.array(["300"], object)}, {"to": TensorProto.UINT8}, InvalidInput, "'300'", "uint8"),
     ("RegexFullMatch", {"x": np.array(["a"], object)}, {"opset": 20, "pattern": "(?=a)"}, InvalidModel, "RE2"),
     ("RandomNormalLike", {"x": ints(1)}, {}, InvalidInput, "dtype must be", "int64"),
-    ("RandomUniform", {}, {"shape": [2**40, 2**40]}, nputwin.LimitExceeded, "memory"),
+    ("RandomUniform", {}, {"shape": [2**22, 2**22]}, nputwin.LimitExceeded, "memory"),
     ("Bernoulli", {"x": ones(1) * 2}, {}, InvalidInput, "[0, 1]"),
 ]
 # fmt: on
