@@ -3,6 +3,8 @@ import tempfile
 
 import pytest
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to Microsoft
+
 # Tests compile into a cache of their own, which parallel workers inherit and share.
 if "PYTEST_XDIST_WORKER" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="nputwin-tests-")
