@@ -5,7 +5,7 @@ changes, which lets the scores live in a thread's scratch: memory grows with the
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from nputwin.formats import dtypes
@@ -19,9 +19,14 @@ from nputwin.jit.vector import at_most
 from nputwin.kernels import gemm, row
 from nputwin.kernels.family import Address, Callee, Kernel, Launch, Machine, Tiling, Word
 from nputwin.kernels.gemm import blocks
+from nputwin.kernels.gemm.micro import ROWS
 from nputwin.kernels.group import Access, Group
 
 NAME = "attention"
+
+_HELD_BYTES = 300_000
+"""Of a block's scores, which should stay in the second cache."""
+_LEAST_ROWS, _MOST_ROWS = 24, 96
 
 
 def supports(groups: Sequence[Group]) -> str | None:
@@ -70,33 +75,36 @@ def _stays_in_its_row(access: Access, row_shape: Shape) -> bool:
 
 
 class _Part(NamedTuple):
-    """A kernel, and where its tiling data starts within the chain's."""
+    """A kernel, and where its scratch and its tiling data start within the chain's."""
 
     address: Word
+    scratch: Word
     tiling: Word
 
 
 def tile(groups: Sequence[Group], machine: Machine) -> list[Launch]:
-    (first, cut), (last, last_cut) = (blocks.tile_product(groups[n], replace(machine, threads=1)) for n in (0, 2))
-    launches, held, tiling = [first, row.tile_by_rows(groups[1]), last], _held(groups), Tiling()
+    held, tiling, rows = _held(groups), Tiling(), blocks.rows_of(groups[0])
+    fitting = _HELD_BYTES // dims.maximum(sum(held.values()), 1)
+    height = blocks.even_height(rows, dims.minimum(dims.maximum(fitting, _LEAST_ROWS), _MOST_ROWS), ROWS)
+    first, last = (blocks.tile_product(groups[n], machine, height) for n in (0, 2))
+    launches = [first, row.tile_by_rows(groups[1]), last]
     # The parts find their buffers in a short table of the chain's, where those that are held point into scratch.
     buffers = list(
         dict.fromkeys(word for launch in launches for word in launch.tiling.words if isinstance(word, Value))
     )
     parts = []
+    scratch: Dim = 0
     for launch in launches:
-        parts.append(_Part(tiling.word(Callee(launch.routine)), Word(len(tiling.words))))
+        parts.append(_Part(tiling.word(Callee(launch.routine)), tiling.word(scratch), Word(len(tiling.words))))
         tiling.words += [buffers.index(word) if isinstance(word, Value) else word for word in launch.tiling.words]
-    scratch: Dim = dims.round_up(sum((launch.scratch_bytes for launch in launches), start=8), 64)
+        scratch = scratch + dims.round_up(launch.scratch_bytes + 8, 64)
     places: list[Address | tuple[Word, ...]] = []
     for buffer in buffers:
         places.append(tiling.words_for([scratch, held[buffer]]) if buffer in held else tiling.address(buffer, 0))
-        scratch = scratch + dims.round_up(cut.height * held.get(buffer, 0), 64)
-    sizes = tiling.words_for([cut.rows, cut.height, cut.row_blocks, cut.column_blocks, last_cut.column_blocks])
-    cycles = first.task_cost * cut.column_blocks + launches[1].task_cost * cut.height + last.task_cost
-    return [
-        Launch(Attention(tuple(parts), tuple(places), sizes), tiling, cut.batches * cut.row_blocks, cycles, scratch)
-    ]
+        scratch = scratch + dims.round_up(height * held.get(buffer, 0), 64)
+    sizes = tiling.words_for([rows, height, dims.ceil_div(rows, dims.maximum(height, 1)), dims.minimum(first.tasks, 1)])
+    cycles = first.task_cost + launches[1].task_cost * height + last.task_cost
+    return [Launch(Attention(tuple(parts), tuple(places), sizes), tiling, last.tasks, cycles, scratch)]
 
 
 @dataclass(frozen=True)
@@ -108,7 +116,7 @@ class Attention:
 
     def emit(self, target: Target) -> Function:
         k = Kernel(target)
-        rows, height, row_blocks, score_blocks, result_blocks = map(k.read, self.sizes)
+        rows, height, row_blocks, has_keys = map(k.read, self.sizes)
         top = k.task % row_blocks * height
         first_row, scratch = k.task // row_blocks * rows + top, k.scratch(dtypes.uint8).address
         bases = Pointer.on_stack(k, dtypes.int64, len(self.places))
@@ -117,12 +125,13 @@ class Attention:
                 (bases + number).store(k.pointer(place).address)
             else:
                 (bases + number).store(scratch + k.read(place[0]) - first_row * k.read(place[1]))
-        firsts = (k.task * score_blocks, first_row, k.task * result_blocks)
-        counts = (score_blocks, at_most(rows - top, height), result_blocks)
-        for part, first, count in zip(self.parts, firsts, counts, strict=True):
+        firsts, counts = (k.task, first_row, k.task), (has_keys, at_most(rows - top, height), 1)
+        for part, first, count, previous in zip(self.parts, firsts, counts, (k.previous, -1, k.previous), strict=True):
+            own = k.scratch(dtypes.int64, k.read(part.scratch))
             with k.loop(first, first + count) as task:
-                fault = k.call(k.read(part.address), k.address_of(part.tiling), bases.address, task, scratch, -1)
+                fault = k.call(k.read(part.address), k.address_of(part.tiling), bases.address, task, own.address, previous)
                 with k.when(fault.differs(0), likely=False):
+                    k.scratch(dtypes.int64).store(own.load())
                     k.finish(fault)
         k.finish()
         return k

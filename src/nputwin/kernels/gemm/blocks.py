@@ -25,7 +25,8 @@ NAME = "gemm"
 _MOST_ROWS = 144
 _LEFT_BYTES = 300_000
 """Of the block of a, which should stay in the second cache."""
-_MOST_COLUMNS = 256
+_CHUNK = 256
+"""Columns that are multiplied before the epilogue runs."""
 _TASKS_PER_THREAD = 6
 
 
@@ -64,27 +65,23 @@ def _arrange(group: Group) -> _Product:
     return _Product(group, batch_axes, pick_axes(a, axes), b, tuple(terms or [1]), term_strides)
 
 
-class Cut(NamedTuple):
-    """How a product is cut into tasks, which count through batches, then blocks of rows, then blocks of columns."""
-
-    batches: Dim
-    rows: Dim
-    height: Dim
-    row_blocks: Dim
-    column_blocks: Dim
-
-
 def rows_of(group: Group) -> Dim:
     """How many rows share one right operand."""
     arranged = _arrange(group)
     return dims.product(arranged.group.extents[arranged.batch_axes : -1])
 
 
+def even_height(rows: Dim, most: Dim, multiple: int) -> Dim:
+    """The rows in a block, so that the last is about as full as the others."""
+    return dims.round_up(dims.ceil_div(rows, dims.maximum(dims.ceil_div(rows, most), 1)), multiple)
+
+
 def tile(group: Group, machine: Machine) -> list[Launch]:
-    return [tile_product(group, machine)[0]]
+    return [tile_product(group, machine)]
 
 
-def tile_product(group: Group, machine: Machine) -> tuple[Launch, Cut]:
+def tile_product(group: Group, machine: Machine, height: "Dim | None" = None) -> Launch:
+    """Given a `height`, each task takes that many whole rows, in order."""
     assert group.anchor is not None
     dtype, b_step = group.anchor.node.output.dtype, group.anchor.operands[1].strides[-2]
     group, batch_axes, a, b, terms, term_strides = _arrange(group)
@@ -98,26 +95,30 @@ def tile_product(group: Group, machine: Machine) -> tuple[Launch, Cut]:
         b, layout = Access(packed, 0, (*b.strides[:-1], packed.shape[1])), "pairs" if in_pairs else "packed"
     assert b.buffer is not None
 
-    row_bytes = dims.minimum(runs * terms[-1] * a.buffer.dtype.itemsize, DEPTH_BLOCK * dtype.itemsize)
-    row_blocks = dims.ceil_div(rows, dims.minimum(_LEFT_BYTES // dims.maximum(row_bytes, 1), _MOST_ROWS))
-    height = dims.round_up(dims.ceil_div(rows, dims.maximum(row_blocks, 1)), block.rows)
-    row_blocks, is_one_row = dims.ceil_div(rows, dims.maximum(height, 1)), 1 // dims.maximum(rows, 1)
-    multiple = dims.maximum(max(block.width, LANES), is_one_row * block.streams * block.width)
-    wanted = machine.threads * _TASKS_PER_THREAD if machine.threads > 1 else 1
-    share = dims.minimum(dims.minimum(dims.product(batch) * row_blocks * columns // wanted, columns), _MOST_COLUMNS)
-    width = dims.ceil_div(dims.maximum(share, 1), multiple) * multiple
+    depth, multiple, share = runs * terms[-1], max(block.width, LANES), columns
+    if height is None:
+        row_bytes = dims.minimum(depth * a.buffer.dtype.itemsize, DEPTH_BLOCK * dtype.itemsize)
+        height = even_height(rows, dims.minimum(_LEFT_BYTES // dims.maximum(row_bytes, 1), _MOST_ROWS), block.rows)
+        wanted = machine.threads * _TASKS_PER_THREAD if machine.threads > 1 else 1
+        share = dims.product(batch) * dims.ceil_div(rows, dims.maximum(height, 1)) * columns // wanted
+        share = dims.minimum(dims.minimum(share, columns), _CHUNK)
+        if packed:
+            step = dims.maximum(1 // dims.maximum(rows, 1) * block.streams * block.width, 1)  # for a lone row
+            share = dims.ceil_div(share, step) * step
+    row_blocks, width = dims.ceil_div(rows, dims.maximum(height, 1)), dims.round_up(dims.maximum(share, 1), multiple)
     counts = (row_blocks, dims.ceil_div(columns, width))
+    keeps = 0 if packed else dims.minimum(dims.maximum(row_blocks - 1, 0), 1)
 
     tiling = Tiling()
     formula = describe(group, tiling, len(group.extents) - 1)
     multiply = tiling.word(Callee(Multiply(dtype, a.buffer.dtype, b.buffer.dtype, is_dense, layout)))
-    left, right = tiling.strided(a), tiling.strided(b)
-    words = map(tiling.words_for, (group.extents, terms, term_strides, (b_step, height, width, *counts)))
-    routine = Gemm(formula, dtype, multiply, left, right, *words)
-    scratch = (height * (width + LANES) + DEPTH_BLOCK * block.width) * dtype.itemsize + 8 * (height + runs)
-    cycles = height * width * (runs * terms[-1] + formula.cost) // 16
-    launch = Launch(routine, tiling, dims.product((*batch, *counts)), cycles, scratch)
-    return launch, Cut(dims.product(batch), rows, height, *counts)
+    left, right, chunk = tiling.strided(a), tiling.strided(b), dims.minimum(width, _CHUNK)
+    words = map(tiling.words_for, (group.extents, terms, term_strides, (b_step, height, width, chunk, keeps, *counts)))
+    routine = Gemm(formula, dtype, packed is not None, multiply, left, right, *words)
+    panels = 0 if packed else dims.maximum(keeps * width * depth, DEPTH_BLOCK * block.width)
+    scratch = (height * (chunk + LANES) + panels) * dtype.itemsize + 8 * dims.round_up(height + runs, 8)
+    cycles = height * width * (depth + formula.cost) // 16
+    return Launch(routine, tiling, dims.product((*batch, *counts)), cycles, scratch)
 
 
 def emit_epilogue(line: Point, sums: Pointer, left: Vector, right: Vector) -> None:
@@ -136,6 +137,7 @@ def emit_epilogue(line: Point, sums: Pointer, left: Vector, right: Vector) -> No
 class Gemm:
     formula: Formula
     dtype: DType
+    is_packed: bool
     multiply: Word
     a: Strided
     b: Strided
@@ -148,30 +150,33 @@ class Gemm:
         k, batch_axes = Kernel(target), len(self.b.strides) - 1
         words = (self.extents, self.terms, self.term_strides, self.sizes)
         extents, terms, term_strides, sizes = (list(map(k.read, some)) for some in words)
-        (b_step, height, width, *counts), row_extents = sizes, extents[batch_axes:-1]
-        *batch, row_block, column_block = unravel(k.task, [*extents[:batch_axes], *counts])
-        top, left = row_block * height, column_block * width
-        bottom, right = at_most(top + height, math.prod(row_extents)), at_most(left + width, extents[-1])
+        (b_step, height, width, chunk, keeps, *counts), row_extents = sizes, extents[batch_axes:-1]
+        if self.is_packed:
+            *batch, row_block, column_block = unravel(k.task, [*extents[:batch_axes], *counts])
+        else:  # tasks that share panels follow each other
+            *batch, column_block, row_block = unravel(k.task, [*extents[:batch_axes], *reversed(counts)])
+        top, first = row_block * height, column_block * width
+        bottom, stop = at_most(top + height, math.prod(row_extents)), at_most(first + width, extents[-1])
 
-        c, c_stride = k.scratch(self.dtype), width + LANES  # the extra keeps rows out of each other's cache sets
-        panel, runs = c + height * c_stride, k.index(math.prod(terms[:-1]))
-        addresses = Pointer.at(
-            k, (panel + DEPTH_BLOCK * register_block(target, self.dtype).width).address, dtypes.int64
-        )
+        addresses, runs, c_stride = k.scratch(dtypes.int64), k.index(math.prod(terms[:-1])), chunk + LANES
         offsets, a, a_strides = addresses + height, k.pointer(self.a.address), list(map(k.read, self.a.strides))
+        c = k.scratch(self.dtype, 8 * ((height + runs + 7) & -8))  # its stride keeps rows in different cache sets
         with each_position(k, top, bottom, row_extents) as (row, position):
             (addresses + (row - top)).store((a + offset_of([*batch, *position], a_strides)).address)
         with k.loop(0, runs) as run:
             (offsets + run).store(k.index(offset_of(unravel(run, terms[:-1]), term_strides[:-1])))
-        b, b_stride = self.b.at(k, [*batch, left]), k.read(self.b.strides[-1])
-        arguments = Arguments(
-            c.address, c_stride, addresses.address, offsets.address, term_strides[-1], b.address, b_step, b_stride,
-            bottom - top, right - left, runs, terms[-1], panel.address,
-        )  # fmt: skip
-        k.call(k.read(self.multiply), *arguments)
 
-        matrix = Point(k, self.formula).at(dict(enumerate(batch)))
-        with each_position(k, top, bottom, row_extents) as (row, position):
-            emit_epilogue(matrix.at(dict(enumerate(position, batch_axes))), c + (row - top) * c_stride, left, right)
+        reuses = (k.previous >= k.task - row_block).to(dtypes.int64) * keeps
+        with k.loop(first, stop, chunk) as left:
+            right, panel = at_most(left + chunk, stop), c + (height * c_stride + keeps * (left - first) * runs * terms[-1])
+            arguments = Arguments(
+                c.address, c_stride, addresses.address, offsets.address, term_strides[-1],
+                self.b.at(k, [*batch, left]).address, b_step, k.read(self.b.strides[-1]),
+                bottom - top, right - left, runs, terms[-1], panel.address, keeps, reuses,
+            )  # fmt: skip
+            k.call(k.read(self.multiply), *arguments)
+            matrix = Point(k, self.formula).at(dict(enumerate(batch)))
+            with each_position(k, top, bottom, row_extents) as (row, position):
+                emit_epilogue(matrix.at(dict(enumerate(position, batch_axes))), c + (row - top) * c_stride, left, right)
         k.finish()
         return k

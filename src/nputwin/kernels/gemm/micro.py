@@ -20,6 +20,7 @@ from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, add_pair_products, at_least, at_most, fma, select
 from nputwin.kernels.gemm.packing import emit_packing
 
+ROWS = 6
 DEPTH_BLOCK = 1024
 """Rows of a panel that are used at a time, so that they and the block of a stay in cache."""
 _UNROLL = 4
@@ -47,11 +48,15 @@ class RegisterBlock(NamedTuple):
 def register_block(target: Target, dtype: DType) -> RegisterBlock:
     """As many sums as fit beside a row of the panel and a broadcast element of a."""
     lanes = target.vector_bytes // max(4, dtype.itemsize)
-    return RegisterBlock(6, 4, lanes) if target.registers == 32 else RegisterBlock(6, 2, lanes)
+    return RegisterBlock(ROWS, 4 if target.registers == 32 else 2, lanes)
 
 
 class Arguments(NamedTuple):
-    """Addresses, and strides in elements. `panel` is scratch for a b that is not packed."""
+    """Addresses, and strides in elements.
+
+    `panel` is scratch for a b that is not packed. It holds one panel at a time, or all of them if it `keeps` them;
+    then a later call on the same b can say that it `reuses` them.
+    """
 
     c: Vector
     c_stride: Vector
@@ -66,6 +71,8 @@ class Arguments(NamedTuple):
     runs: Vector
     run_length: Vector
     panel: Vector
+    keeps: Vector
+    reuses: Vector
 
 
 @dataclass(frozen=True)
@@ -87,7 +94,8 @@ class Multiply:
         # A few rows reuse nothing, and then reading each packed panel to its end is one long stream.
         most = select(rows <= block.rows, at_least(depth, 1), DEPTH_BLOCK) if is_packed else f.constant(DEPTH_BLOCK)
         runs_at_once = at_least(most // at_least(run_rows, 1), 1)
-        prefetch_step = _UNROLL // 2 * block.width * self.b_dtype.itemsize // at_least(rows // block.rows, 1) + 1
+        row_bytes = block.width * (self.b_dtype if is_packed else self.dtype).itemsize
+        prefetch_step = _UNROLL // 2 * row_bytes // at_least(rows // block.rows, 1) + 1
 
         streamed: Index = 0
         if is_packed:
@@ -101,17 +109,18 @@ class Multiply:
             f.loop(streamed, given.columns, block.width) as column,
         ):
             runs, length = at_most(given.runs - run, runs_at_once), at_most(run_rows - start, most)
-            first, ahead = run * run_rows + start, None
+            first = run * run_rows + start
+            place, stop = column * depth + first * block.width, first + runs * length
+            wrapped = select(stop < depth, stop * block.width, (column + block.width) * depth)
+            following = select(column + block.width < given.columns, place + block.width * depth, wrapped)
             if is_packed:
-                panel, stop = b + column * depth + first * block.width, first + runs * length
-                wrapped = select(stop < depth, stop * block.width, (column + block.width) * depth)
-                following = select(
-                    column + block.width < given.columns, (column + block.width) * depth + first * block.width, wrapped
-                )
-                ahead = _Prefetch(f.variable((b + following).address), prefetch_step)
+                panel = b + place
             else:
-                panel, corner = Pointer.at(f, given.panel, self.dtype), b + first * b_strides[0] + column * b_strides[1]
-                emit_packing(f, panel, corner, b_strides, runs * length, given.columns - column, block.width)
+                panel = Pointer.at(f, given.panel, self.dtype) + given.keeps * place
+                with f.when(given.reuses.equals(0)):
+                    corner = b + first * b_strides[0] + column * b_strides[1]
+                    emit_packing(f, panel, corner, b_strides, runs * length, given.columns - column, block.width)
+            ahead = _Prefetch(f.variable((panel + (following - place)).address), prefetch_step)
             tile = _Tile(self, f, block, given, c + column, [panel], run, runs, start, length)
             with f.loop(0, rows - spare, block.rows) as row:
                 tile.emit(row, block.rows, _UNROLL, ahead)
