@@ -1,6 +1,7 @@
 """From the description of a routine to the address of its machine code."""
 
 import hashlib
+import itertools
 import os
 import threading
 from collections import Counter
@@ -29,6 +30,7 @@ counts: Counter[str] = Counter()
 """How many routines this process has "compiled", and how many it has "read" from disk."""
 
 _loaded: dict[str, Any] = {}
+_links = itertools.count()  # LLVM takes a name only once, and Ctrl-C can lose a library that it has just made
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child forked during a compile would find LLVM's lock taken for ever
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
@@ -80,7 +82,7 @@ def link(code: bytes, name: str) -> Any:
     """Load object code. The process supplies C's exactly rounded functions where the processor lacks them."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
     try:
-        return builder.link(_jit(), name)
+        return builder.link(_jit(), f"{name}-{next(_links)}")
     except RuntimeError as error:
         raise Unsupported(f"a kernel cannot be linked on this machine: {error}") from None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from nputwin.graph.types import PartialType
 from nputwin.ops.trace import Precision
 from nputwin.runtime.eager import EagerStep
 from nputwin.runtime.engine import Bound, Engine, Executable, StepSummary
+from nputwin.runtime.locks import fork_safe_lock
 from nputwin.runtime.segments import Conditions, lower_segment
 
 _MOST_SEGMENTS = 32
@@ -55,11 +55,11 @@ class Program:
     ) -> None:
         self.calls, self.constants, self.wanted, self.engine = calls, constants, wanted, engine
         self.precision = precision or {}
-        self.planning = threading.RLock()
+        self.planning = fork_safe_lock()
         self._last_use = {name: position for position, call in enumerate(calls) for name in call.node.reads}
         self._wanted = set(wanted)
         self._attributes = {graph for call in calls for graph in call.node.subgraphs.values()}
-        self._stages: dict[object, _Stage] = {}
+        self._stages: dict[int, dict[object, _Stage]] = {}
         self._bodies: dict[SourceGraph, Program] = {}
 
     def for_body(self, body: Subgraph) -> Program:
@@ -79,8 +79,12 @@ class Program:
             return None
         live = {name: type_ for name, type_ in types.items() if self._last_use.get(name, -1) >= start}
         with self.planning:
-            key = (start, *live.items())
-            return self._stages.get(key) or self._stages.setdefault(key, _Stage(self, start, live))
+            key, stages = tuple(live.items()), self._stages.setdefault(start, {})
+            if key not in stages:  # a plan that is tied to numbers hands on fixed extents, so types too can be ever new
+                if len(stages) >= _MOST_SHAPES:
+                    del stages[next(iter(stages))]
+                stages[key] = _Stage(self, start, live)
+            return stages[key]
 
     def whole(self, stage: _Stage | None, arrays: Mapping[str, Any]) -> tuple[Bound, list[str], list[str]] | None:
         """One plan with the names of its inputs and outputs, if that is all there is to a run on arrays like these."""

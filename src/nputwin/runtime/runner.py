@@ -1,6 +1,5 @@
 """A source graph made ready to run: what sessions and the other front doors share."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from nputwin.runtime.arrays import checked_type
 from nputwin.runtime.compiled import CompiledEngine
 from nputwin.runtime.cuda.engine import CudaEngine
 from nputwin.runtime.engine import Engine, StepSummary
+from nputwin.runtime.locks import fork_safe_lock
 from nputwin.runtime.program import Program, out_of_memory
 from nputwin.runtime.reference import ReferenceEngine
 from nputwin.runtime.shortcuts import Shortcut
@@ -65,7 +65,7 @@ class Runner:
             raise error._at(graph.origin) from error.__cause__
         self._programs: dict[tuple[str, ...], Program] = {}
         self._entries: dict[object, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = fork_safe_lock()
 
     def run(
         self,
