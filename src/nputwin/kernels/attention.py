@@ -129,7 +129,9 @@ class Attention:
         for part, first, count, previous in zip(self.parts, firsts, counts, (k.previous, -1, k.previous), strict=True):
             own = k.scratch(dtypes.int64, k.read(part.scratch))
             with k.loop(first, first + count) as task:
-                fault = k.call(k.read(part.address), k.address_of(part.tiling), bases.address, task, own.address, previous)
+                fault = k.call(
+                    k.read(part.address), k.address_of(part.tiling), bases.address, task, own.address, previous
+                )
                 with k.when(fault.differs(0), likely=False):
                     k.scratch(dtypes.int64).store(own.load())
                     k.finish(fault)

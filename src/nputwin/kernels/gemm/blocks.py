@@ -168,7 +168,10 @@ class Gemm:
 
         reuses = (k.previous >= k.task - row_block).to(dtypes.int64) * keeps
         with k.loop(first, stop, chunk) as left:
-            right, panel = at_most(left + chunk, stop), c + (height * c_stride + keeps * (left - first) * runs * terms[-1])
+            right, panel = (
+                at_most(left + chunk, stop),
+                c + (height * c_stride + keeps * (left - first) * runs * terms[-1]),
+            )
             arguments = Arguments(
                 c.address, c_stride, addresses.address, offsets.address, term_strides[-1],
                 self.b.at(k, [*batch, left]).address, b_step, k.read(self.b.strides[-1]),
