@@ -6,6 +6,7 @@ from typing import get_args
 import numpy as np
 import pytest
 
+from nputwin.export import lower_model
 from nputwin.export.writers import WRITERS
 from nputwin.formats import dtypes
 from nputwin.formats.floats import Rounding
@@ -14,7 +15,7 @@ from nputwin.ops import spatial
 from nputwin.ops.core import CORE
 from nputwin.ops.elementwise import OPERAND_KINDS
 from nputwin.ops.tensor import apply, cast, emit
-from tests.export.support import assert_lowers, numbers
+from tests.export.support import assert_lowers, core_model, numbers
 from tests.support import special_values
 
 INTEGERS = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
@@ -159,3 +160,42 @@ def test_convolution_and_pooling(depth, groups):
     weights = numbers(3, 2, depth, 8)
     runs = (numbers(2, 7, 6, 4), weights), (numbers(1, 4, 9, 4), weights)
     assert_lowers(layers, *runs, tolerance=1e-4, shapes={"x1": weights.shape})
+
+
+def _by_bytes(x, w):
+    return cast(x, dtypes.int16) - 20, w
+
+
+@pytest.mark.parametrize(
+    ("types", "prepare", "written"),
+    [
+        ((np.float32, np.float32), lambda x, w: (x, w), "Conv"),
+        ((np.float16, np.float16), lambda x, w: (x, w), "Conv"),
+        ((np.int8, np.int8), _by_bytes, "ConvInteger"),
+        ((np.uint8, np.uint8), lambda x, w: _by_bytes(w, x)[::-1], "ConvInteger"),
+        ((np.int8, np.int8), lambda x, w: (cast(x, dtypes.int16) - 200, w), None),  # the padding's 0 is no code
+        ((np.int16, np.int8), lambda x, w: (x, w), None),
+        ((np.float64, np.float64), lambda x, w: (x, w), None),  # ONNX Runtime has no Conv for it
+    ],
+)
+@pytest.mark.parametrize(
+    ("extents", "kernel", "groups", "padding"),
+    [
+        ((9,), (3,), 1, lambda x: [(-1, 2)]),
+        ((7, 6), (3, 2), 2, lambda x: [(1, 0), (2, 3)]),
+        ((7, 6), (3, 2), 4, lambda x: [(0, x.shape[1] % 2), (1, 1)]),
+        ((5, 4, 6), (2, 1, 3), 1, lambda x: [(0, 1)] * 3),
+    ],
+)
+def test_a_convolution_stays_whole_where_onnx_has_one(extents, kernel, groups, padding, types, prepare, written):
+    def layer(x, w):
+        return spatial.convolve(*prepare(x, w), [2, 1, 1][: len(kernel)], [1, 2, 1][: len(kernel)], padding(x), groups)
+
+    def codes(*shape, dtype):
+        return np.random.default_rng(0).integers(-128, 128, shape).astype(dtype)  # every sum is exact
+
+    w = codes(*kernel, 4 // groups, 8, dtype=types[1])
+    runs = [(codes(batch, *(n + batch for n in extents), 4, dtype=types[0]), w) for batch in (2, 1, 0)]
+    assert_lowers(layer, *runs, shapes={"x1": w.shape})
+    text = str(lower_model(core_model(layer, *runs[0], shapes={"x1": w.shape})))
+    assert [name for name in ("Conv", "ConvInteger") if f'op_type: "{name}"' in text] == [written] * bool(written)

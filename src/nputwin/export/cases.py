@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeAlias
 from nputwin.dialects.lowering import as_error, lower
 from nputwin.dialects.registry import Call
 from nputwin.errors import Error, InvalidModel, Unsupported
+from nputwin.export.convolutions import whole_convolution
 from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Assumptions, Dim, Expression, Undecided, never_negative, symbol
@@ -106,7 +107,7 @@ def find_cases(
         if next(attempts) == _MOST_ATTEMPTS:
             raise Unsupported("its lowering depends on too many dynamic extents; fix some of them in the model")
         answers = _Answers(script, joins)
-        trace = Trace(answers, read_input)
+        trace = Trace(answers, read_input, convolve=whole_convolution)
         found: Cases | None = None
         undecided: Question | None = None
         try:
