@@ -12,7 +12,6 @@ import contextlib
 import faulthandler
 import functools
 import multiprocessing
-import os
 import pkgutil
 import random
 import resource
@@ -25,6 +24,8 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
+
+import pytest
 
 import nputwin
 from nputwin.runtime.program import Program
@@ -66,7 +67,14 @@ def engine(random):
 
 def small_run():
     """Loading meets the default limits. A run within those may rightly take hours, so it gets a lower one."""
-    return mock.patch.dict(os.environ, NPUTWIN_MAX_ELEMENTS=str(1 << 20))
+    return _limit("NPUTWIN_MAX_ELEMENTS", 1 << 20)
+
+
+@contextlib.contextmanager
+def _limit(variable, number):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(variable, str(number))
+        yield
 
 
 def run_case(target, seed, folder):
@@ -80,7 +88,7 @@ def run_case(target, seed, folder):
     examples = _examples(target)
     with (
         warnings.catch_warnings(action="ignore"),
-        mock.patch.dict(os.environ, NPUTWIN_MAX_MEMORY_BYTES=str(MORE_MEMORY_BYTES // 8)),
+        _limit("NPUTWIN_MAX_MEMORY_BYTES", MORE_MEMORY_BYTES // 8),
         mock.patch.object(Program, "run", counted),
         guard_pages.in_force(),
     ):
