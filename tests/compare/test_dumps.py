@@ -13,7 +13,7 @@ import pytest
 import safetensors.numpy
 from onnx import numpy_helper
 
-from nputwin import InvalidInput, Unsupported
+from nputwin import Error, InvalidInput, LimitExceeded, Unsupported
 from nputwin.compare.dumps import open_dump
 from nputwin.dialects.files import read_model
 from nputwin.formats import dtypes
@@ -153,7 +153,7 @@ def npy_header(descr, shape):
     ("content", "fragment"),
     [
         (npy_header("<f4", (10**6, 10**6)) + bytes(64), "4000000000000 bytes"),
-        (npy_header("<f4", (2**62, 2**62, 0)), "impossible shape"),
+        (npy_header("<f4", (2**62, 2**62, 0)), "NPUTWIN_MAX_ELEMENTS"),
         (npy_header("<f4", (-1,)), "impossible shape"),
         (npy_header("<U0", (10**12,)), "<U0"),
         (npy_header("<U1", (1,)) + b"\xff" * 4, "not characters"),
@@ -168,7 +168,7 @@ def test_a_bad_npy_is_refused_by_name_before_memory_is_taken(content, fragment, 
     (tmp_path / "a.npy").write_bytes(content)
     with zipfile.ZipFile(tmp_path / "d.npz", "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("a.npy", content)
-    with refusal(InvalidInput, "d.npz: 'a'" if archived else "a.npy", fragment):
+    with refusal(Error, "d.npz: 'a'" if archived else "a.npy", fragment):
         load(tmp_path / "d.npz" if archived else tmp_path)
 
 
@@ -178,6 +178,13 @@ def test_a_truncated_file_is_refused_by_name(kind, tmp_path):
     (file,) = tmp_path.iterdir()
     file.write_bytes(file.read_bytes()[:-5])
     with refusal(InvalidInput, file.name):
+        load(path)
+
+
+def test_a_small_archive_that_would_fill_the_memory_is_refused_unread(tmp_path, monkeypatch):
+    path = save("compressed npz", tmp_path, {"a": np.zeros(1 << 20, np.float32)})
+    monkeypatch.setenv("NPUTWIN_MAX_MEMORY_BYTES", "1000000")
+    with refusal(LimitExceeded, "d.npz: 'a'", "4,194,304 bytes"):
         load(path)
 
 

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from nputwin import InvalidInput, Unsupported
+from nputwin import InvalidInput, LimitExceeded, Unsupported
 from nputwin.compare.dumps import open_dump
 from nputwin.dialects.files import read_model
 from nputwin.formats import dtypes
@@ -196,7 +196,7 @@ def one_output(dtype=1, layout=2, shape=(2,), size=8, data=bytes(8)):
         (struct.pack("<Q", 2) + b"\x1a\x7f", InvalidInput, "corrupt"),
         (one_output(data=bytes(7)), InvalidInput, "truncated"),
         (one_output(shape=(10**12,), size=2**63), InvalidInput, "truncated"),
-        (one_output(shape=(2**40, 2**40)), InvalidInput, "impossible shape"),
+        (one_output(shape=(2**40, 2**40)), LimitExceeded, "NPUTWIN_MAX_ELEMENTS"),
         (one_output(shape=(3,)), InvalidInput, "takes 12"),
         (one_output(dtype=13), Unsupported, "type 13"),
         (one_output(layout=4), Unsupported, "FRACTAL_Z"),

@@ -14,6 +14,7 @@ from nputwin.errors import InvalidInput
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array, DType
+from nputwin.graph import limits
 
 _HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
 _BAD_HEADER = (ValueError, TypeError, LookupError, OverflowError, SyntaxError, RecursionError, tokenize.TokenError)
@@ -36,6 +37,7 @@ def read_stream(file: IO[bytes], size_bytes: int, expected: DType | None) -> Arr
             needed, left = element_count(shape) * held.itemsize, size_bytes - file.tell()
             if needed > left:
                 raise ValueError(f"{held}{list(shape)} takes {needed} bytes, but {left} follow the header")
+            limits.require_memory(needed, "the tensor needs")
             file.seek(0)
             array = np.lib.format.read_array(file, allow_pickle=False)
             if held.kind in "US":

@@ -10,15 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from nputwin.compare.dumps.layouts import Layout
-from nputwin.errors import Error, InvalidInput, LimitExceeded
+from nputwin.errors import Error, InvalidInput
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array, DType
+from nputwin.graph import limits
 
 Read = Callable[[DType, tuple[int, ...] | None], Array]
 """Takes the type and shape that the model expects, since some files do not give their own."""
-
-_MOST_AXES = 64  # NumPy's own limit
 
 
 class Stored(NamedTuple):
@@ -36,21 +35,19 @@ class Stored(NamedTuple):
 def reading(place: object) -> Iterator[None]:
     """Name the file in whatever goes wrong."""
     try:
-        yield
+        with limits.within_resources():
+            yield
     except OSError as error:
         raise InvalidInput(f"{place}: cannot be read: {error.strerror or error}") from None
-    except MemoryError as error:
-        raise LimitExceeded(f"{place}: needs more memory than is free: {error}") from None
     except Error as error:
         raise error._at(str(place)) from None
 
 
 def element_count(shape: Sequence[int]) -> int:
-    """Refuses a shape that no array can have, even an empty one."""
-    if len(shape) > _MOST_AXES:
-        raise InvalidInput(f"has {len(shape)} axes, but a tensor has at most {_MOST_AXES}")
-    if min(shape, default=0) < 0 or math.prod(filter(None, shape)) >> 56:
-        raise InvalidInput(f"has the impossible shape {list(shape)}")
+    """Refuses a shape past the limits, even an empty one."""
+    if min(shape, default=0) < 0:
+        raise InvalidInput(f"has the impossible shape {list(shape)!s:.200}")
+    limits.check_shape(shape)
     return math.prod(shape)
 
 
@@ -68,6 +65,7 @@ def read_raw(path: Path, start: int, size: int, dtype: DType, shape: Sequence[in
     with path.open("rb") as file:
         if (whole := os.fstat(file.fileno()).st_size) < start + needed:
             raise InvalidInput(f"is truncated: it has {whole} bytes, but the tensor ends at {start + needed}")
+        limits.require_memory(math.prod(shape) * dtype.itemsize, "the tensor needs")
         data: Array = np.fromfile(file, np.uint8, needed, offset=start)
     if dtype.bits < 8:
         parts = data[:, None] >> np.arange(0, 8, dtype.bits, dtype=np.uint8) & (1 << dtype.bits) - 1
