@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test models conformance fuzz lint bench
+.PHONY: demo test models conformance fuzz soak package same-bits lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -17,6 +17,15 @@ conformance: .venv/installed-dev .venv-tosa/installed
 
 fuzz: .venv/installed-dev .venv-tosa/installed
 	$(BIN)/python -m tests.fuzz
+
+soak: .venv/installed-dev
+	$(BIN)/python -m tests.runtime.soak
+
+package: .venv/installed-dev
+	$(BIN)/python -m scripts.check_package $(PYTHONS)
+
+same-bits: .venv/installed-dev
+	$(BIN)/python -m scripts.same_bits $(OTHER)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
