@@ -97,6 +97,7 @@ def test_a_pattern_chooses_by_a_values_name_or_its_nodes_and_a_new_dump_replaces
     [
         ("--dump dump --dump-only third*", "matches 'third*'"),
         ("--dump-only a", "needs --dump"),
+        ("--dump .", "x.npy: is not part of an earlier dump"),
         ("--dump x.npy", "x.npy: the dump cannot be written"),
     ],
 )
@@ -141,6 +142,22 @@ def test_any_name_comes_back_and_its_file_is_portable_and_in_the_folder(run):
     assert sorted(os.listdir()) == ["dump", "model", "out", "x.npy"]
     assert len({file.lower() for file in files}) == len(names) + 3 and max(len(file.encode()) for file in files) <= 143
     assert not {"NUL.npy", "aux.1.npy", "e\u0301.npy"} & set(files)
+
+
+def test_an_output_of_great_length_is_written_too_and_may_share_the_dumps_folder(run):
+    model = parse("(float[n, 3] x) => (y) { y = Neg(x) }")
+    model.graph.node[0].output[0] = model.graph.output[0].name = "y" * 300
+    for _ in range(2):
+        status, output, _ = run(model, "--dump", "out", "--json")
+        assert status == 0
+        assert_same_bits(np.load(json.loads(output)["outputs"][0]["file"]), -X)
+
+
+def test_a_weight_that_is_listed_as_an_input_is_left_out_but_what_is_computed_from_it_is_not(run, engine):
+    model = parse("(float[n, 3] x, float[2, 3] w) => (y) { t = Transpose(w) y = MatMul(x, t) }", w=X)
+    assert run(model, "--dump", "dump", "--engine", engine)[0] == 0
+    assert list(dumped()) == ["x", "t", "y"]
+    assert_same_bits(dumped()["t"], X.T)
 
 
 def test_narrow_types_strings_and_sequences_are_plain_npy_and_keep_their_types(run, engine):

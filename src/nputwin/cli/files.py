@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nputwin.compare.dumps.npy import file_name, held_type, narrowed, read_npy, write_npy
+from nputwin.compare.dumps.npy import file_name, held_type, narrowed, numbered_name, read_npy, write_npy
 from nputwin.compare.dumps.staging import staging_in
 from nputwin.compare.dumps.stored import reading
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.types import PartialType
+
+_MOST_NAME_BYTES = 255
 
 
 def read_inputs(assignments: Sequence[str], declared: Mapping[str, PartialType]) -> dict[str, Any]:
@@ -33,7 +35,8 @@ def read_inputs(assignments: Sequence[str], declared: Mapping[str, PartialType])
 
 def write_outputs(folder: Path, outputs: Mapping[str, tuple[Array, DType | None]]) -> list[Path]:
     """Write every file before any takes its name, so that a failure leaves none half-written."""
-    names = list(map(file_name, outputs))
+    files = enumerate(map(file_name, outputs))
+    names = [x if len(x.encode()) <= _MOST_NAME_BYTES else numbered_name(x, number) for number, x in files]
     with staging_in(folder, "the outputs") as staging:
         for name, (array, dtype) in zip(names, outputs.values(), strict=True):
             write_npy(staging / name, array, held_type(array, dtype))

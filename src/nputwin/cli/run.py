@@ -1,6 +1,6 @@
 """`nputwin run`."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated
@@ -24,9 +24,9 @@ def _tensors(name: str, value: Array | list[Array] | None) -> list[tuple[str, Ar
     return [] if value is None else [(name, value)]
 
 
-def _dumped(graph: SourceGraph, patterns: Sequence[str]) -> list[str]:
-    """The inputs and computed values that match a pattern, by their own name or their node's."""
-    nodes = dict(zip(graph.inputs, graph.inputs, strict=True))
+def _dumped(graph: SourceGraph, given: Container[str], patterns: Sequence[str]) -> list[str]:
+    """The given inputs and the computed values that match a pattern, by their own name or their node's."""
+    nodes = {name: name for name in graph.inputs if name in given}
     nodes |= {name: node.label for node in graph.nodes_for(graph.outputs) for name in node.outputs if name}
     chosen = set()
     for pattern in patterns:
@@ -57,8 +57,8 @@ def run(
         model, engine=engine, threads=threads, strict=strict or dump is not None, plugins=plugins or (), device=device
     )
     graph, types = session._graph, session._runner.types
-    dumped = [] if dump is None else _dumped(graph, patterns or ["*"])
     arrays = session._arrays(read_inputs(inputs or (), graph.inputs))
+    dumped = [] if dump is None else _dumped(graph, arrays, patterns or ["*"])
     wanted = tuple(dict.fromkeys([*graph.outputs, *dumped]))
     values = dict(zip(wanted, beside(session._runner.run(wanted, arrays), ()), strict=True))
     results = [(name, values[name]) for name in graph.outputs]

@@ -1,6 +1,5 @@
 """ATC's graph as JSON (`atc --mode=1`), which ties the device's operators to the model's nodes."""
 
-import json
 import re
 import reprlib
 from collections import Counter
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from nputwin.compare.dumps.device import format_name
 from nputwin.compare.dumps.layouts import Layout
 from nputwin.compare.dumps.names import Names, as_on_device, unique_by
+from nputwin.compare.dumps.stored import read_json
 from nputwin.errors import InvalidInput
 
 _T = TypeVar("_T")
@@ -83,10 +83,7 @@ def _layout(description: dict[str, Any]) -> Layout:
 
 class AtcGraph:
     def __init__(self, path: Path, names: Names) -> None:
-        try:
-            root = json.loads(path.read_bytes())
-        except (ValueError, RecursionError) as error:
-            raise InvalidInput(f"is not JSON: {error}") from None
+        root = read_json(path)
         entries = [entry for graph in _field(root, "graph", list) for entry in _items(graph, "op", dict)]
         self._operators = {operator.name: operator for operator in map(_read_operator, entries)}
         self._on_device = unique_by(as_on_device, self._operators)

@@ -3,7 +3,6 @@
 Users keep these, so every later release must read version 1 as docs/dumps.md defines it.
 """
 
-import contextlib
 import json
 import os
 import re
@@ -14,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from nputwin.compare.dumps.names import Names
-from nputwin.compare.dumps.npy import file_name, held_type, narrowed, read_npy, write_npy
+from nputwin.compare.dumps.npy import file_name, held_type, narrowed, numbered_name, read_npy, write_npy
 from nputwin.compare.dumps.staging import staging_in
-from nputwin.compare.dumps.stored import Stored, decoded_unless_expected, reading
-from nputwin.errors import Error, InvalidInput, Unsupported
+from nputwin.compare.dumps.stored import Stored, decoded_unless_expected, read_json, reading
+from nputwin.errors import InvalidInput, Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 
@@ -35,7 +34,7 @@ def _portable_names(labels: Iterable[str]) -> Iterator[str]:
     for number, name in enumerate(map(file_name, labels)):
         folded = unicodedata.normalize("NFKC", name).casefold()
         if folded in taken or len(name.encode()) > _MOST_NAME_BYTES or _WINDOWS_DEVICE.match(name):
-            name = f"%-{number}-{name.encode()[-100:].decode(errors='ignore')}"  # no encoded name has "%-"
+            name = numbered_name(name, number)
         taken.add(folded)
         yield name
 
@@ -53,14 +52,19 @@ def write_dump(folder: Path, values: Mapping[str, tuple[Array | list[Array] | No
     files = list(_portable_names(labels))
 
     with staging_in(folder, "the dump") as staging:
+        earlier = _own_files(folder)
+        for file in files:  # a later dump would delete it as one of its own
+            if file not in earlier and os.path.lexists(folder / file):
+                raise InvalidInput(f"{folder / file}: is not part of an earlier dump; dump to another folder")
         for entry, file, (array, dtype) in zip(entries, files, tensors, strict=True):
             entry["file"] = file
             write_npy(staging / file, array, dtype)
-        earlier = []
-        with contextlib.suppress(Error, OSError):
-            earlier = [entry["file"] for entry in _read_index(folder / INDEX)]
-        for state, listed in (("interrupted", None), ("whole", entries)):
-            (staging / state).write_text(json.dumps({"version": _VERSION, "tensors": listed}, indent=1), "ascii")
+        states: dict[str, dict[str, object]] = {
+            "interrupted": {"tensors": None, "files": [*earlier, *files]},
+            "whole": {"tensors": entries},
+        }
+        for state, fields in states.items():
+            (staging / state).write_text(json.dumps({"version": _VERSION, **fields}, indent=1), "ascii")
         os.replace(staging / "interrupted", folder / INDEX)  # a kill from here on must not leave two runs mixed
         for file in earlier:
             (folder / file).unlink(missing_ok=True)
@@ -70,11 +74,18 @@ def write_dump(folder: Path, values: Mapping[str, tuple[Array | list[Array] | No
     return len(files)
 
 
-def _read_index(path: Path) -> list[dict[str, Any]]:
-    try:
-        index = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InvalidInput(f"is not JSON: {error}") from None
+def _own_files(folder: Path) -> set[str]:
+    """Those of the dump that is already there, whole or interrupted."""
+    if not (folder / INDEX).exists():
+        return set()
+    with reading(folder / INDEX):
+        match index := read_json(folder / INDEX):
+            case {"version": 1, "tensors": None, "files": list(files)}:
+                return set(filter(_is_file_name, files))
+        return {entry["file"] for entry in _entries(index)}
+
+
+def _entries(index: object) -> list[dict[str, Any]]:
     match index:
         case {"version": int(version)} if version > _VERSION:
             raise Unsupported(f"is of version {version}, but this release of nputwin reads up to {_VERSION}")
@@ -85,17 +96,20 @@ def _read_index(path: Path) -> list[dict[str, Any]]:
     raise InvalidInput("is not the index of a dump: it needs a version and a list of tensors")
 
 
+def _is_file_name(file: object) -> bool:
+    return isinstance(file, str) and file.isprintable() and bool(re.fullmatch(r"[^/\\:]*\.npy", file))
+
+
 def _checked(entry: Any) -> dict[str, Any]:
     match entry:
-        case {"name": str(), "dtype": str(), "file": str(file)} if re.fullmatch(r"[^/\\:]*\.npy", file):
-            if file.isprintable():
-                return entry
+        case {"name": str(), "dtype": str(), "file": file} if _is_file_name(file):
+            return entry
     raise InvalidInput(f"a tensor needs a name, a dtype and a .npy file in the same folder, not {entry!r:.200}")
 
 
 def scan_indexed(folder: Path, files: list[Path], names: Names) -> Iterator[Stored | str]:
     with reading(folder / INDEX):
-        entries = _read_index(folder / INDEX)
+        entries = _entries(read_json(folder / INDEX))
     present = {path.name for path in files}
     for entry in entries:
         name, file = entry["name"], entry["file"]

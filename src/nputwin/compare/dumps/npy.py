@@ -98,3 +98,8 @@ def file_name(name: str) -> str:
     """Characters that a file system would act on are percent-encoded, so the file stays in its folder."""
     escaped = (c if c.isprintable() and c not in '%/\\:*?"<>|' else quote(c, "", errors="surrogatepass") for c in name)
     return "".join(escaped) + ".npy"
+
+
+def numbered_name(file: str, number: int) -> str:
+    """A short stand-in for a file's name. No result of `file_name` has "%-", so it clashes with none."""
+    return f"%-{number}-{file.encode()[-100:].decode(errors='ignore')}"

@@ -1,5 +1,6 @@
 """One tensor on disk, and what all readers need."""
 
+import json
 import math
 import os
 from collections.abc import Callable, Iterator, Sequence
@@ -41,6 +42,13 @@ def reading(place: object) -> Iterator[None]:
         raise InvalidInput(f"{place}: cannot be read: {error.strerror or error}") from None
     except Error as error:
         raise error._at(str(place)) from None
+
+
+def read_json(path: Path) -> object:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(f"is not JSON: {error}") from None
 
 
 def element_count(shape: Sequence[int]) -> int:
