@@ -1,4 +1,4 @@
-"""The `nputwin` command. It exits with 0 when all is well, and with 2 for bad input."""
+"""The `nputwin` command. It exits with 0 when all is well, with 1 when a comparison fails, and with 2 for bad input."""
 
 import sys
 import warnings
@@ -6,6 +6,7 @@ import warnings
 import typer
 
 from nputwin.cli.bench import bench
+from nputwin.cli.compare import compare
 from nputwin.cli.inspect import inspect
 from nputwin.cli.lower import lower
 from nputwin.cli.ops import ops
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for _command in (run, inspect, lower, bench, ops):
+for _command in (run, inspect, lower, compare, bench, ops):
     app.command()(_command)
 
 

@@ -1,0 +1,105 @@
+"""The verdict in words, and the cells of the tables, for the terminal and the page alike."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from nputwin.compare.metrics import Metrics
+from nputwin.compare.results import Prediction, Result, Row
+
+_MOST_LISTED = 5
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: Iterable[str]) -> str:
+    names = list(names)
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
+
+
+def place_of(row: Row) -> str:
+    return f"node {row.node!r} ({row.operator})" if row.operator else f"input {row.node!r}"
+
+
+def headline(result: Result) -> str:
+    faults = result.faults
+    if isinstance(result, Prediction):
+        count = len(result.keep_dtype)
+        verdict = f"{counted(count, 'node')} of {result.node_count:,} will break" if count else "No node will break"
+        return f"{verdict} as {result.against}"
+    if not faults and (open_ := sum(row.verdict in ("inconclusive", "unchecked") for row in result.rows)):
+        return f"No fault found, but {counted(open_, 'tensor')} could not be judged"
+    if not faults:
+        return "No fault: rounding explains every difference"
+    span = faults[0].fault.span if faults[0].fault else []
+    within = f"in the span of {len(span):,} nodes that ends at" if len(span) > 1 else "at"
+    return f"First fault {within} {place_of(faults[0])}"
+
+
+def describe(metrics: Metrics | None) -> str:
+    if metrics is None:
+        return "not measured"
+    largest = f"{metrics.max_absolute:.3g} at {list(metrics.worst_index)}, {metrics.max_relative:.3g} relative"
+    return f"cosine {metrics.cosine:.6f}; up to {largest}, {metrics.max_ulps:.5g} ulps"
+
+
+def details(row: Row) -> list[tuple[str, str]]:
+    """What is known of a fault, under headings."""
+    fault = row.fault
+    assert fault is not None
+    lines = [("tensor", f"{row.tensor!r}, {row.precision}{list(row.shape)}")]
+    lines += [("likely cause", cause.text) for cause in fault.causes] or [("likely cause", "none of those tested")]
+    if fault.wrong:
+        lines.append(("wrong", f"{fault.wrong:,} of {counted(math.prod(row.shape), 'element')}"))
+    if (worst := fault.worst) is not None:
+        found = f"{list(worst.position)} is {worst.observed:.7g}, not {worst.expected:.7g} ± {worst.tolerance:.2g}"
+        lines.append(("for example", found))
+    if row.own is not None:
+        lines += [("own error", describe(row.own)), ("accumulated", describe(row.accumulated))]
+    if len(fault.span) > 1:
+        lines.append(("suspects", listed(f"{node.label!r} ({node.qualified_type})" for node in fault.suspects)))
+        lines.append(("next step", "dump the outputs of these nodes too"))
+    return lines
+
+
+def summary(result: Result) -> list[str]:
+    """How much was compared, and what could not be."""
+    if isinstance(result, Prediction):
+        return []
+    verdicts = Counter(row.verdict for row in result.rows)
+    compared, faults = len(result.rows) - verdicts["unchecked"], verdicts["fault"]
+    types = " and ".join(sorted({row.precision for row in result.rows if row.own and "float" in row.precision}))
+    types = f"{result.quantised_bits}-bit integers" if result.quantised_bits else types
+    lines = [
+        f"Compared {counted(compared, 'tensor')} of {counted(result.node_count, 'node')} with {result.against}"
+        + f"{f', as {types}' if types else ''}: {faults or 'none'} at fault."
+    ]
+    if errors := [(x.accumulated, x.tensor) for x in result.rows if x.tensor in result.outputs and x.accumulated]:
+        error, name = max(errors, key=lambda pair: pair[0].relative_l2)
+        which = "The worst output" if len(errors) > 1 else "The output"
+        lines.append(f"{which}, {name!r}, has cosine {error.cosine:.6f} and relative L2 error {loss_of(error)}.")
+    if result.quantised_bits:  # such a model is seldom broken, and the question is where it loses most
+        losses = sorted(((x.own.relative_l2, x.node) for x in result.rows if x.own), reverse=True)[:_MOST_LISTED]
+        lines.append(f"The largest own errors: {listed(f'{node!r} {loss:.2g}' for loss, node in losses)}.")
+    if loose := _nodes(result.rows, "inconclusive"):
+        lines.append(f"Inconclusive, since rounding could hide a fault in so long a span: {loose}. Dump more tensors.")
+    for note in dict.fromkeys(row.note for row in result.rows if row.verdict == "unchecked"):
+        lines.append(f"Not checked, since {note}: {_nodes([x for x in result.rows if x.note == note], 'unchecked')}.")
+    if result.unmatched:
+        lines.append(f"Matched nothing in the model: {listed(map(repr, result.unmatched))}.")
+    return lines
+
+
+def _nodes(rows: Sequence[Row], verdict: str) -> str:
+    return listed(dict.fromkeys(repr(row.node) for row in rows if row.verdict == verdict))
+
+
+def loss_of(metrics: Metrics | None) -> str:
+    return "the run fails" if metrics is None else f"{metrics.relative_l2:.2g}"
+
+
+def causes_of(row: Row) -> str:
+    return "; ".join(cause.text for cause in row.fault.causes) if row.fault else row.note
