@@ -89,6 +89,7 @@ def run_case(target, seed, folder):
     with (
         warnings.catch_warnings(action="ignore"),
         _limit("NPUTWIN_MAX_MEMORY_BYTES", MORE_MEMORY_BYTES // 8),
+        _limit("NPUTWIN_MAX_NODES", 50_000),
         mock.patch.object(Program, "run", counted),
         guard_pages.in_force(),
     ):

@@ -1,5 +1,7 @@
 """Mutating an ONNX model with its inputs, and running it."""
 
+import contextlib
+import io
 from unittest import mock
 
 import numpy as np
@@ -8,6 +10,8 @@ from google.protobuf.descriptor import FieldDescriptor as Field
 from onnx import helper, numpy_helper
 
 import nputwin
+from nputwin.cli.inspect import Target, inspect
+from nputwin.cli.lower import lower
 from nputwin.dialects.onnx import wire
 from tests.fuzz import harness, mutations
 
@@ -89,6 +93,33 @@ def _change_array(random, model, feed):
             feed[chosen] = mutations.of_array(random, feed[chosen])
 
 
+def _change_number(random, model):
+    """An attribute's number, which is what a lowering is likeliest to loop over or allocate by."""
+    numeric = [
+        x for x in _messages(model) if isinstance(x, onnx.AttributeProto) and (x.ints or x.type in (x.INT, x.FLOAT))
+    ]
+    for attribute in random.sample(numeric, min(len(numeric), 1)):
+        number = random.choice([mutations.integer(random), random.choice(mutations.LARGE)])
+        if attribute.type == attribute.FLOAT:
+            attribute.f = random.choice(mutations.FLOATS)
+        elif not attribute.ints:
+            attribute.i = number
+        elif random.random() < 0.5:
+            attribute.ints[:] = [number] * len(attribute.ints)
+        else:
+            attribute.ints[random.randrange(len(attribute.ints))] = number
+
+
+def _enlarge(random, model):
+    """One declared extent, wherever it occurs. Such a model can only be loaded."""
+    dims = [dim for x in model.graph.input for dim in x.type.tensor_type.shape.dim]
+    if dims:
+        old, new = random.choice(dims).dim_value, random.choice(mutations.LARGE[:9])
+        for dim in dims:
+            if dim.dim_value == old:
+                dim.dim_value = new
+
+
 def _declare(random, model, feed):
     """Each tensor that is fed gets fixed, named or unknown extents, or becomes a constant."""
     for declared in list(model.graph.input):
@@ -106,10 +137,18 @@ def _declare(random, model, feed):
 def case(random, examples, folder):
     (data, feed), (other, _) = random.choice(examples), random.choice(examples)
     model, feed, path = onnx.ModelProto.FromString(data), dict(feed), folder / "m.onnx"
-    changes = [random.choice(["array"] * 4 + ["field"] * 5 + ["bytes"] * 2) for _ in mutations.times(random)]
+    changes = [
+        random.choice(["array"] * 4 + ["field"] * 5 + ["bytes", "number"] * 2 + ["extent"])
+        for _ in mutations.times(random)
+    ]
     for _ in range(changes.count("array")):
         _change_array(random, model, feed)
-    _declare(random, model, feed)
+    for _ in range(changes.count("number")):
+        _change_number(random, model)
+    if "extent" in changes:
+        _enlarge(random, model)
+    else:
+        _declare(random, model, feed)
     if random.random() < 0.1:
         onnx.save(model, path, save_as_external_data=True, location="data", size_threshold=0)
     for _ in range(changes.count("field")):
@@ -117,6 +156,9 @@ def case(random, examples, folder):
     data = model.SerializeToString()
     path.write_bytes(mutations.of_bytes(random, data) if "bytes" in changes else data)
 
+    if random.random() < 0.05:
+        with contextlib.redirect_stdout(io.StringIO()):
+            return random.choice([lambda: inspect(path, Target.ascend), lambda: lower(path, folder / "lowered.onnx")])()
     with mock.patch.object(wire, "_LARGE_BYTES", random.choice([1, wire._LARGE_BYTES])):  # small files take both paths
         session = nputwin.InferenceSession(path, engine=harness.engine(random), threads=1)
     session.get_outputs()

@@ -10,6 +10,7 @@ from nputwin.ops import recurrent
 from nputwin.ops.checks import may_match, require, require_choice, require_dtype
 from nputwin.ops.recurrent import State
 from nputwin.ops.tensor import Tensor, round_to, widen
+from nputwin.ops.unrolling import unrolled
 
 _LSTM_OUTPUTS = ("y", "output_h", "output_c", "i", "j", "f", "o", "tanhc")
 
@@ -41,7 +42,7 @@ def _at_every_time(
 ) -> list[Tensor]:
     """Each of the cell's results, with the hidden state twice. The plan is tied to the number of steps."""
     times, history = range(int(drives.shape[0])), {}
-    for time in reversed(times) if reverse else times:
+    for time in unrolled(times[::-1] if reverse else times):
         history[time] = results = cell(drives[time], results)
     stacked = [fn.concat([history[time][number][None] for time in times], 0) for number in range(len(results))]
     return [stacked[0], *stacked]

@@ -15,6 +15,7 @@ from nputwin.ops import functions as fn
 from nputwin.ops import spatial
 from nputwin.ops.checks import may_match, require
 from nputwin.ops.tensor import Tensor, cast
+from nputwin.ops.unrolling import unrolled
 
 _NONE = -math.inf
 """The score of a box that is out of the running."""
@@ -40,7 +41,7 @@ def _survivors(corners: Tensor, scores: Tensor, count: int, most_overlap: float)
     """Greedy suppression in each row of scores `[batch, rows, anchors]`: scores and anchors, `[batch, rows, count]`."""
     low, high = corners[:, None, :, :2], corners[:, None, :, 2:]
     areas, best_scores, winners = _area(low, high), [], []
-    for _ in range(count):
+    for _ in unrolled(range(count)):
         best_scores.append(fn.reduce_max(scores, -1, keepdims=True))
         winners.append(winner := fn.arg_extreme("maximum", scores, -1, keepdims=True))
         box = _for_each_image(corners, winner)

@@ -1,5 +1,6 @@
 """Random numbers. These operators are eager, so that no plan takes a draw for a constant."""
 
+import math
 import struct
 from collections.abc import Sequence
 from weakref import WeakKeyDictionary
@@ -10,6 +11,7 @@ from nputwin.dialects.onnx.schema import dialect, dtype_of
 from nputwin.errors import LimitExceeded
 from nputwin.formats import casts, dtypes
 from nputwin.formats.dtypes import Array, DType
+from nputwin.graph.limits import require_memory
 from nputwin.graph.source import SourceNode
 from nputwin.ops.checks import one_of, require
 
@@ -33,6 +35,7 @@ def _result_type(code: int | None, like: Array | None, allowed: Sequence[DType])
 
 def _draws(stream: "np.random.Generator", method: str, shape: Sequence[int]) -> Array:
     require(min(shape, default=0) >= 0, f"the shape {list(shape)} has a negative extent")
+    require_memory(8 * math.prod(shape), f"drawing the shape {list(shape)} needs")
     try:
         return getattr(stream, method)(tuple(shape))
     except (MemoryError, ValueError):
