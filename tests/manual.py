@@ -23,6 +23,7 @@ import numpy as np
 
 import nputwin
 from nputwin.dialects import custom
+from tests.compare.device_files import write_device_dump
 from tests.tosa.writer import Block
 
 ROOT = Path(__file__).parent.parent
@@ -75,13 +76,16 @@ def _prepare(page, names):
         Path("model.tosa").write_bytes(_save_tosa(Path("test"), x, "ABS"))
     if page.name == "architecture.md":  # it quotes that module
         names |= {name: x for name, x in vars(resolve_name("nputwin.dialects.ascend.norms")).items() if name[0] != "_"}
+    if page.name == "guides.md":  # a device that leaves out the last Relu
+        tensors = {"x": x, "product": np.float16([[3, -1], [-1, 3]]), "y": np.float16([[3, -1], [-1, 3]])}
+        write_device_dump(Path("device-dump"), names["model"], tensors).rename("graph.json")
     if page.name == "sip.md":
         names |= {name: np.ones(4, np.complex64) for name in ("x", "y", "spectrum")}
         names |= {name: np.eye(2, dtype=np.complex64) for name in "ab"}
 
 
 def _check_without_running(words):
-    """For commands that would install, download, or run the tests inside a test. Returns whether it is one."""
+    """For commands that would install, need a vendor's kit, or run the tests inside a test. True if it is one."""
     match words:
         case ["make", *_]:
             subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
@@ -92,6 +96,8 @@ def _check_without_running(words):
             assert all((ROOT / word).exists() for word in rest if "/" in word)
         case ["python", "-m", module, *_] if module.startswith(("tests", "benchmarks")):
             assert find_spec(module)
+        case ["atc", *options]:  # Huawei's compiler: the files that it would read must be there
+            assert all(Path(option.partition("=")[2]).exists() for option in options if "=" in option)
         case _:
             return False
     return True
@@ -139,6 +145,15 @@ def _run_shell(example, has_gpu):
             assert not shown or doctest.OutputChecker().check_output(shown, printed, flags), f"{line}:\n{printed}"
 
 
+def _run_the_planted_fault(example):
+    """On the files of the example that plants it. Its figures depend on the order of NumPy's sums."""
+    subprocess.run([sys.executable, ROOT / "examples/find_fault.py", "planted"], check=True, capture_output=True)
+    command, verdict, figures = example.text.split("\n", 2)
+    figures = re.sub(r"(?<![\w.])-?[0-9][0-9.,e-]*", "...", figures)
+    with contextlib.chdir("planted"):
+        _run_shell(example._replace(text=f"{command}\n{verdict}\n{figures}"), False)
+
+
 def _try_the_new_family(module):
     from nputwin.runtime import compiled
     from tests.support import one_node
@@ -160,7 +175,9 @@ def run_page(page, folder):
     _prepare(page, vars(module))
     has_gpu = find_spec("cupy") is not None and _has_gpu()
     for example in examples(page):
-        if example.language != "python":
+        if example.language == "console" and page.name == "compare.md":
+            _run_the_planted_fault(example)
+        elif example.language != "python":
             _run_shell(example, has_gpu)
         elif has_gpu or 'device="cuda"' not in example.text:
             _execute(page, example, vars(module))

@@ -54,7 +54,7 @@ def test_onnx_runtime_runs_a_span_with_only_its_own_nodes_and_weights(tmp_path):
 def test_a_case_is_a_dump_of_its_own_model_with_the_observed_outputs(tmp_path):
     product = save_span(tmp_path)
     dump = open_dump(tmp_path, read_model(tmp_path / "model.onnx"))
-    assert dump.names == ["a", "c"]
+    assert (dump.names, dump.unmatched) == (["a", "c"], [])
     assert_same_bits(dump.load("c", dtypes.float32, None), np.float16(product + 1))
 
 

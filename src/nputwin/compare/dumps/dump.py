@@ -84,6 +84,7 @@ def _open_folder(folder: Path, names: Names, atc: AtcGraph | None) -> Dump:
         folder = subfolders[0]
     if folder / _TEST_DATA in subfolders:  # a saved case, with the observed outputs beside the folder of its inputs
         subfolders.remove(folder / _TEST_DATA)
+        found = [item for item in found if item not in ("model.onnx", "model.onnx.data")]
         inputs = [path for path in _listing(folder / _TEST_DATA)[0] if path.name.startswith("input_")]
         scanned = (item for item in scan_files(inputs, names, None) if isinstance(item, Stored))
         found += [item._replace(label=f"{_TEST_DATA}/{item.label}") for item in scanned]
