@@ -134,9 +134,12 @@ def directed_rounding(observed: Array, expected: Array, storage: DType) -> tuple
     """Such a device is never a whole ulp out, so no tolerance finds it. Also gives the elements that it changes."""
     places = _sample(expected.size)
     seen, exact = observed.reshape(-1)[places], expected.reshape(-1)[places]
-    nearest = rounded(exact, storage)
-    if (seen != nearest).sum() < 16:
+    with np.errstate(all="ignore"):
+        sides = np.sign(seen - exact)[np.isfinite(exact) & np.isfinite(seen)]
+        leaning = max(abs(sides.sum()), abs(np.nansum(np.sign((seen - exact) * exact))))
+    if leaning < max(16, np.count_nonzero(sides) / 2):
         return None
+    nearest = rounded(exact, storage)
     for mode, direction in _DIRECTED.items():
         directed = cast(exact, dtypes.float64, storage, mode).astype(np.float32)
         agrees, tells = seen == directed, directed != nearest

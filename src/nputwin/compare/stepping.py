@@ -117,6 +117,7 @@ class Stepper:
         if last is not None and last.key == key and last.conditions.bindings_for(arrays) is not None:
             return last
         self._last = None
+        types = {name: x._replace(shape=array.shape) for (name, x), array in zip(types.items(), arrays, strict=True)}
         graph, conditions, covered, outputs, _ = lower_segment(
             [self.calls[node]], lambda name, count: True, types, arrays, constants, {}, False
         )

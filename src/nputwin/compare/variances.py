@@ -21,6 +21,10 @@ APPROXIMATION = 8
 """The error of a library's elementary function, in roundings of the accumulator."""
 _SHARED = 1 / 16
 """The share of the variance that the terms of a reduction have in common, as from one rounded weight."""
+_WITHIN_FLOAT32 = (1e-10, 1e10)
+"""The greatest sum of squares of a product whose factors' squares are taken to fit float32."""
+_LOST_IN_FLOAT32 = 1e-24
+"""What the squares that underflow there may add up to."""
 
 
 def once(matrices: Array) -> Array:
@@ -33,6 +37,15 @@ def _times(a: Array, b: Array) -> Array:
     if a.ndim > 2 and math.prod(b.shape[:-2]) == 1 and a.size:
         return (a.reshape(-1, a.shape[-1]) @ b.reshape(b.shape[-2:])).reshape(*a.shape[:-1], b.shape[-1])
     return a @ b
+
+
+def _squares_times(a: Array, b: Array) -> Array:
+    """The product of the squares. A tolerance needs few digits, so float32 does wherever its range holds it."""
+    quick = _times(*(np.square(x, dtype=np.float32, casting="same_kind") for x in (a, b)))
+    if not _WITHIN_FLOAT32[0] < quick.max(initial=0) < _WITHIN_FLOAT32[1]:
+        return _times(np.square(a), np.square(b))
+    quick += _LOST_IN_FLOAT32
+    return quick
 
 
 def product(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic | None) -> Estimate:
@@ -48,21 +61,20 @@ def product(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic | None)
         return Estimate(result)
     # Each partial sum is rounded. Added in order, they are about as large as the terms' norm and the result together.
     of_sum = terms * arithmetic.of_sums**2 if is_float else 0.0
-    weights = np.square(left)
-    variance = plus(
-        None if b.variance is None else _times(weights, b.variance),
-        None if b.pending is None else np.broadcast_to(b.pending.floor**2 * weights.sum(-1)[..., None], result.shape),
-    )
-    weights *= of_sum + sum(x.pending.relative**2 for x in (a, b) if x.pending is not None)
-    if a.pending is not None:
-        weights += a.pending.floor**2
+    share = of_sum + sum(x.pending.relative**2 for x in (a, b) if x.pending is not None)
+    variance = _squares_times(left, right) * np.float64(share)
     if a.variance is not None:
-        weights += a.variance
-    variance = plus(variance, _times(weights, np.square(right)))
+        variance += _times(a.variance, np.square(right))
+    if b.variance is not None:
+        variance += _times(np.square(left), b.variance)
+    if a.pending is not None:
+        variance += a.pending.floor**2 * np.einsum("...kn,...kn->...n", right, right)[..., None, :]
+    if b.pending is not None:
+        variance += b.pending.floor**2 * np.vecdot(left, left)[..., None]
     if not is_float:
         return Estimate(result, variance)
-    noise = arithmetic.noise._replace(relative=math.sqrt(of_sum + arithmetic.noise.relative**2))
-    return Estimate(limited(result, arithmetic), plus(variance, noise.variance(result)))
+    variance += arithmetic.noise._replace(relative=math.sqrt(of_sum + arithmetic.noise.relative**2)).variance(result)
+    return Estimate(limited(result, arithmetic), variance)
 
 
 def limited(x: Array, arithmetic: Arithmetic) -> Array:
