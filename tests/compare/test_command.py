@@ -53,6 +53,16 @@ def test_a_tosa_model_runs_on_an_engine_but_not_on_onnx_runtime(compare, engine)
     assert status == 2 and "nputwin lower" in errors
 
 
+@pytest.mark.parametrize(
+    ("code", "precision"), [(2, "int8"), (34, "hifloat8"), (36, "float8_e4m3fn"), (41, "float4_e1m2")]
+)
+def test_every_quantised_format_can_be_compared(compare, engine, code, precision):
+    quantiser = f'npu.DequantSwigluQuant<quant_mode = "dynamic", dst_type = {code}>'
+    model = parse(f"(float[16, 32] x) => (y, s) {{ h = Cast<to = 16>(x) y, s = {quantiser}(h) }}")
+    rows = compare(model, "--against", engine, *FED)["rows"]
+    assert [(row["precision"], row["verdict"]) for row in rows[:2]] == [("bfloat16", "ok"), (precision, "ok")]
+
+
 def test_a_second_model_is_matched_by_its_tensors_names(compare):
     onnx.save(parse(DENSE, w=W, v=W), "other.onnx")
     assert compare(parse(DENSE, w=W, v=W.T), "--against", "other.onnx", *FED)["first_fault"] == "y"

@@ -67,6 +67,12 @@ def test_a_node_that_is_dumped_wide_is_held_to_float32_among_narrow_ones(compare
     assert verdicts(result) == {"a": "ok", "b": "fault", "y": "ok"}
 
 
+def test_a_narrow_node_may_round_what_a_wide_one_gave_it(compare):
+    model = parse("(float[2, 24, 64] x) => (y) { a = Add(x, k) y = Sin(a) }", k=np.float32(100))
+    a = X + np.float32(100)
+    assert verdicts(compare(model, x=X, a=a, y=np.sin(a.astype(np.float16)))) == {"a": "ok", "y": "ok"}
+
+
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
 @pytest.mark.parametrize(
     ("cause", "fault"),

@@ -95,8 +95,12 @@ class Comparison:
             return "its operator is unknown"
         if not self.stepper.can_run(node, values):
             return "an input can neither be computed nor be found in the dump"
+        operands = {name: values[name] for name in node.reads if name in values}
+        for name, x in operands.items():
+            if x.is_exact and name in self._taken:  # a narrow node rounds what a wide one gave it
+                operands[name] = arithmetic.given(x.value, self._taken[name][0])
         try:
-            values.update(self.stepper.run(node, values, arithmetic))
+            values.update(self.stepper.run(node, operands, arithmetic))
         except InvalidInput as error:
             return f"it cannot run on the device's inputs: {error}"
         return ""
@@ -189,16 +193,21 @@ class Comparison:
         assert row.own is not None
         observed, expected, dtype = judgement.observed, judgement.expected, self.stepper.dtypes[row.tensor]
         found, wrong = [], judgement.wrong
-        is_first = not any(earlier.fault for earlier in self._rows) if wrong is None else False
-        if is_first and exact is not None and row.accumulated is not None and np.isinf(row.accumulated.max_absolute):
+        is_infinite = row.accumulated is not None and np.isinf(row.accumulated.max_absolute)
+        if wrong is None and is_infinite and exact is not None and not any(x.fault for x in self._rows):
             is_new = np.isnan(observed) & ~np.isnan(exact)
             wrong = is_new if is_new.any() else None
         if wrong is None and storage is dtypes.float16 and row.own.relative_l2 > LOSS:
             arithmetic = self._device._replace(storage=storage, underflows=False)
             if (again := self._replay(node, row.tensor, arithmetic)) is not None:
-                judgement = judge(observed, again, dtype, arithmetic, len(self._behind(node)))
-                wrong = judgement.wrong
-                found = [Cause("underflow", "float16 underflow: values are too small to keep their digits")]
+                stricter = judge(observed, again, dtype, arithmetic, len(self._behind(node)))
+                lost = stricter.wrong
+                if (
+                    lost is not None
+                    and measure(np.where(lost, observed, expected), expected, storage).relative_l2 > LOSS
+                ):
+                    judgement, wrong = stricter, lost
+                    found = [Cause("underflow", "float16 underflow: values are too small to keep their digits")]
         may_lean = wrong is None and storage in (dtypes.float16, dtypes.bfloat16) and row.own.max_ulps > 0.5
         if may_lean and (directed := causes.directed_rounding(observed, expected, storage)) is not None:
             found, wrong = [directed[0]], directed[1]
