@@ -13,15 +13,16 @@ from unittest import mock
 
 import numpy as np
 
-from nputwin.jit.scheduler import Step
+from nputwin.jit.pool import Stretch, shared_pool
+from nputwin.jit.scheduler import Job, Step
 from nputwin.ops.core import evaluate
 from nputwin.planner.plan import KernelStep
+from nputwin.runtime.arenas import Workspace
 from nputwin.runtime.compiled import BoundPlan
 
 _PAGE = mmap.PAGESIZE
 _MARGIN = 256 * _PAGE
 """Wide enough that a stray row lands in it too."""
-_KERNEL = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 5)
 
 
 def in_force():
@@ -85,10 +86,14 @@ def _launch(linked, step, row, table, held, bindings, at_end):
         data = held[buffer] if buffer in held else unwritten(bindings(buffer.type.size) * buffer.dtype.itemsize)
         copies[buffer], bases[linked.buffers[buffer]] = guarded(data, at_end, writable=buffer not in given)
     scratch, scratch_address = guarded(unwritten(-(-max(8, bindings(step.launch.scratch_bytes)) // 8) * 8), at_end)
-    kernel, tiling = _KERNEL(row[Step.KERNEL]), table.ctypes.data + row[Step.TILING]
-    for task in range(row[Step.END]):
-        if fault := kernel(tiling, bases.ctypes.data, task, scratch_address):
-            raise linked.faults[fault - 1].describe(int(scratch[:8].view(np.int64)[0]), bindings)
+    row, job = np.array(row, np.int64), Workspace(8 * Job.WORDS)
+    row[Step.TILING] += table.ctypes.data
+    stretch, places = (
+        Stretch(row.ctypes.data, int(row[Step.END]), 0),
+        (bases.ctypes.data, scratch_address, scratch.size),
+    )
+    if fault := shared_pool().run(job.words, job.address, stretch, places):
+        raise linked.faults[fault - 1].describe(int(job.words[Job.FOUND]), bindings)
     held.update({buffer: data.copy() for buffer, data in copies.items() if buffer not in given})
 
 

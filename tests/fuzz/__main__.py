@@ -35,6 +35,8 @@ def main():
         counts, seen = Counter(), set()
         for seed, outcome, detail in harness.campaign(target, seeds, options.jobs):
             counts[outcome] += 1
+            if counts.total() % 2000 == 0:
+                print(f"{name}: {counts.total():,} of {len(seeds):,}, {counts[harness.FAILED]} failed", file=sys.stderr)
             if outcome == harness.FAILED and detail.place not in seen:
                 seen.add(detail.place)
                 print(f"--replay {seed} {name}: {detail.text}\n", flush=True)
