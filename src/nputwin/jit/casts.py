@@ -25,6 +25,8 @@ def cast(x: Vector, dtype: DType, target: Target, rounding: Rounding | None = No
         return _narrow_float(x, dtype, dtype.format, target, rounding or dtype.format.nearest, saturate)
     if not dtype.is_integer or x.dtype is dtypes.bool_:
         result = x.to(dtypes.uint8 if dtype.is_narrow else dtype)
+    elif x.dtype is dtypes.float32 and rounding == "rint" and dtype.bits <= 16:
+        result = _to_small_integer(x, dtype)
     elif x.dtype.is_float:
         result = _to_integer(_round(x, rounding or "trunc"), dtype)
     else:
@@ -49,6 +51,13 @@ def _to_integer(whole: Vector, dtype: DType) -> Vector:
         return at_most(held, greatest).to(dtypes.int32)
     too_large = held >= float(greatest + 1)
     return select(too_large, greatest, select(too_large, 0, held).to(dtype))
+
+
+def _to_small_integer(x: Vector, dtype: DType) -> Vector:
+    """Adding the shifter rounds, and leaves the integer in the low bits, where the last clamp becomes a packing."""
+    (least, greatest), shifter = dtype.limits, x.filled(1.5 * 2**23)
+    held = at_least(select(x.equals(x), x, 0), least)
+    return at_most(at_least((held + shifter).bitcast(dtypes.int32) - shifter.bitcast(dtypes.int32), least), greatest)
 
 
 def _half_type(lanes: int) -> object:
@@ -110,6 +119,9 @@ def _narrow_float(
             return code.to(dtypes.uint16).bitcast(dtype)
         if target.converts_float16:
             return x.like(x.builder.fptrunc(held.ir, _half_type(x.lanes))).bitcast(dtype)
+    is_usual = x.dtype is dtypes.float32 and rounding == "rint" and dtype.bits <= 8 and layout.has_negative_zero
+    if is_usual and isinstance(layout, Minifloat):
+        return _nearest_minifloat(x, layout, saturate).to(dtypes.uint8).bitcast(dtype)
     if dtype is dtypes.bfloat16 or not layout.sign_bit:  # their range is float32's, which leaves no room to scale
         x = x.to(dtypes.float64)
     integer, _, _ = float_layout(x.dtype)
@@ -142,6 +154,19 @@ def _narrow_float(
     signed = negative if layout.has_negative_zero else negative & code.differs(0)
     code = select(x.equals(x), select(signed, code | layout.sign_bit, code), layout.nan_code or 0)
     return code.to(dtypes.unsigned_like(dtype)).bitcast(dtype)
+
+
+def _nearest_minifloat(x: Vector, layout: Minifloat, saturate: bool) -> Vector:
+    """Adding a power of two whose last bit is the format's step leaves the significand in the low bits."""
+    dropped, size = 23 - layout.mantissa_bits, abs(x)
+    size = at_most(size, layout.largest if layout.overflow_code(saturate) == layout.ladder[-1] else layout.beyond)
+    least = (128 - layout.bias) << 23
+    power = at_least(size.bitcast(dtypes.int32) & 0x7F800000, least)
+    shifter = power + (dropped << 23)
+    code = ((power - least) >> dropped) + ((size + shifter.bitcast(x.dtype)).bitcast(dtypes.int32) - shifter)
+    if layout.overflow_code(saturate) != layout.ladder[-1]:
+        code = select(code > int(layout.ladder[-1]), layout.overflow_code(saturate), code)
+    return select(x.equals(x), code | ((x.bitcast(dtypes.int32) >> 31) & layout.sign_bit), layout.nan_code or 0)
 
 
 def _exponent(size: Vector, least: int) -> Vector:

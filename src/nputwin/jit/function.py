@@ -127,6 +127,14 @@ class Function:
             with self.when(self.index(rest) > 0):
                 yield Strip(whole, lanes, self.index(rest))
 
+    def wide_strips(self, start: Index, stop: Index, lanes: int, count: int) -> Iterator[Strip]:
+        """As `strips`, but `count` at a time while they last, which gives a long formula independent work to overlap."""
+        if count > 1:
+            first, start = start, self.index(stop - ((stop - start) & (count * lanes - 1)))
+            with self.loop(first, start, count * lanes) as position:
+                yield Strip(position, count * lanes)
+        yield from self.strips(start, stop, lanes)
+
     def finish(self, result: Index = 0) -> None:
         self.builder.ret(self.index(result).ir)
 

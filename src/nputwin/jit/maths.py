@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
-from nputwin.jit.vector import Like, Vector, at_least, at_most, call, fma, select
+from nputwin.jit.vector import Like, Vector, at_least, at_most, call, fma, if_every_lane, select
 
 ULP_BOUNDS = {"exp": 1.1, "log": 1.0, "tanh": 1.5, "erf": 1.5, "sin": 0.6, "cos": 0.6, "power": 0.6}
 """The greatest error of each function on float32."""
@@ -72,6 +72,12 @@ def _exp_of_moderate(x: Vector) -> Vector:
 
 
 def exp(x: Vector) -> Vector:
+    if x.lanes == 1 or x.dtype.bits == 64:
+        return _exp_of_any(x)
+    return if_every_lane(abs(x) < 87, lambda: _exp_of_moderate(x), lambda: _exp_of_any(x))  # both give the same bits
+
+
+def _exp_of_any(x: Vector) -> Vector:
     least, greatest = (-104, 89) if x.dtype.bits == 32 else (-746, 710)
     # Masked scores are common and underflow is slow on some processors, so they take a detour through 0.
     vanishes = x < least

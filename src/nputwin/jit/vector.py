@@ -219,6 +219,19 @@ def select(condition: Vector, a: Like, b: Like) -> Vector:
     return x.like(x.builder.select(condition.ir, x.ir, y.ir))
 
 
+def if_every_lane(condition: Vector, then: Callable[[], Vector], otherwise: Callable[[], Vector]) -> Vector:
+    """A branch, so only one of the two is computed."""
+    builder, ends = condition.builder, []
+    with builder.if_else(condition.lane_bits().equals((1 << condition.lanes) - 1).ir, likely=True) as arms:
+        for arm, compute in zip(arms, (then, otherwise), strict=True):
+            with arm:
+                ends.append((compute(), builder.block))
+    merged = builder.phi(ends[0][0].ir.type)
+    for value, block in ends:
+        merged.add_incoming(value.ir, block)
+    return ends[0][0].like(merged)
+
+
 def at_most(x: Like, limit: Like) -> Vector:
     """The lesser of the two; `x` if either is NaN. One instruction, where IEEE's minimum takes several."""
     a, b = unify(x, limit)

@@ -65,6 +65,16 @@ class Formula:
                 needed.update(self.instructions[number].operands)
         return sorted(needed)
 
+    def streams(self, axis: int) -> list[Instruction]:
+        """The loads that are dense along this axis and move along all others, so that they come from far away."""
+        everywhere = frozenset[int]().union(*(place.axes() for _, place in self.stores), *self.axes)
+        return [
+            step
+            for step, axes in zip(self.instructions, self.axes, strict=True)
+            if step.op == "load" and step.place and step.place.strides[axis] == 1 and axes == everywhere
+            if not any(axis in self.axes[operand] for operand in step.operands)
+        ]
+
     @property
     def cost(self) -> int:
         """Rough vector instructions for one position, memory traffic included."""

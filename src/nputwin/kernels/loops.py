@@ -8,6 +8,7 @@ from nputwin.graph import dims
 from nputwin.graph.dims import Dim, Shape
 from nputwin.jit.vector import Vector, at_most, select
 from nputwin.kernels.family import Kernel, Tiling, Word
+from nputwin.kernels.formula import Formula
 from nputwin.kernels.point import Point
 
 LANES = 16
@@ -16,6 +17,7 @@ LANES = 16
 _LEAST_TASK_CYCLES = 20_000
 _MOST_TASK_CYCLES = 20_000_000
 _TASKS_PER_THREAD = 8
+_LONG_ROW = 256
 
 
 class Blocks(NamedTuple):
@@ -43,6 +45,12 @@ def split_into_blocks(
     rows_per_task, column_blocks = dims.maximum(size // dims.maximum(columns, 1), 1), dims.ceil_div(columns, size)
     blocks = Blocks(tiling.words_for(extents), *tiling.words_for([rows, rows_per_task, size, column_blocks]))
     return blocks, dims.ceil_div(rows, rows_per_task) * column_blocks, dims.minimum(size, rows * columns) * cost // 16
+
+
+def strips_at_once(formula: Formula, extents: Shape) -> int:
+    """Two fill a cache line with 16-bit elements, and overlap their work. It costs more code, so only for long rows."""
+    is_short = isinstance(extents[-1], int) and extents[-1] < _LONG_ROW
+    return 2 if formula.streams(len(extents) - 1) and not is_short else 1
 
 
 def unravel(number: Vector, extents: Sequence[Vector]) -> list[Vector]:

@@ -8,11 +8,12 @@ from nputwin.jit.target import Target
 from nputwin.kernels.family import Kernel, Launch, Machine, Tiling
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
-from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks
+from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks, strips_at_once
 from nputwin.kernels.point import Point
 
 NAME = "map"
 
+_AHEAD_BYTES = 2048
 _TOO_SHORT = 4
 """A last axis of at most this extent would leave most lanes idle."""
 
@@ -28,7 +29,7 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     tiling = Tiling()
     formula = describe(group, tiling, len(group.extents) - 1)
     blocks, tasks, cycles = split_into_blocks(tiling, group.extents, formula.cost, machine.threads, 4 * LANES)
-    return [Launch(Map(formula, blocks), tiling, tasks, cycles)]
+    return [Launch(Map(formula, blocks, strips_at_once(formula, group.extents)), tiling, tasks, cycles)]
 
 
 def _with_a_long_axis_last(group: Group) -> Group:
@@ -44,13 +45,16 @@ def _with_a_long_axis_last(group: Group) -> Group:
 class Map:
     formula: Formula
     blocks: Blocks
+    strips: int
 
     def emit(self, target: Target) -> Function:
-        k, stores = Kernel(target), self.formula.stores
+        k, stores, axis = Kernel(target), self.formula.stores, len(self.blocks.extents) - 1
         with each_row(k, self.blocks, Point(k, self.formula)) as (row, start, stop):
             row.hoist(number for number, _ in stores)
-            for strip in k.strips(start, stop, LANES):
-                point = row.along(len(self.blocks.extents) - 1, strip)
+            for strip in k.wide_strips(start, stop, LANES, self.strips):
+                point = row.along(axis, strip)
+                for load in self.formula.streams(axis) if strip.lanes > LANES else ():
+                    point.prefetch(load, _AHEAD_BYTES // load.dtype.itemsize)
                 for number, place in stores:
                     point.store(number, place)
         k.finish()

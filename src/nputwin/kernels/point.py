@@ -70,6 +70,13 @@ class Point:
         # Only an axis of extent 1 has no stride, and then the strip has one position.
         pointer.store_strip(self.strip, self.value(number), 1 if isinstance(stride, int) and stride == 0 else stride)
 
+    def prefetch(self, load: Instruction, ahead: Index) -> None:
+        """Ask for the lines of a dense strip that lies so many elements further on."""
+        assert load.place is not None
+        pointer = self.locate(load.place)[0] + sum(map(self.value, load.operands))
+        for first in range(0, self.strip.lanes, 64 // load.dtype.itemsize):
+            (pointer + ahead + first).prefetch()
+
     def locate(self, place: Place) -> tuple[Any, Index]:
         """Where the strip starts, and its stride. Outer axes are added first, so that LLVM can hoist them."""
         strides, axes = self._strides[place], place.axes()

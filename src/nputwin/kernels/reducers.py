@@ -1,5 +1,7 @@
 """Running reductions in generated code, and the passes over a row that a formula's reductions need."""
 
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
 from nputwin.formats import dtypes
@@ -26,13 +28,17 @@ class Reducer:
             self._nan = f.variable(f.constant(0, dtypes.int32 if step.dtype.bits == 32 else dtypes.int64, lanes))
 
     def include(self, x: Vector, strip: Strip) -> None:
+        """A strip may be several times as wide as the result. Its parts are then taken in order."""
         x = x if strip.existing is None else select(strip.mask(), x, self._identity)
-        if self._nan is not None:
-            self._total.value = self._step(self._total.value, x)
-            self._nan.value = self._nan.value | select(x.differs(x), self._nan.value.filled(-1), 0)
-        else:
-            running = self._block or self._total
-            running.value = self.combine(running.value, x)
+        lanes, running = self._identity.lanes, self._block or self._total
+        x = x.splat(max(strip.lanes, lanes))
+        parts = [x.shuffle(range(first, first + lanes)) for first in range(0, x.lanes, lanes)]
+        if self._nan is None:
+            running.value = reduce(self.combine, parts, running.value)
+            return
+        running.value = self._step(running.value, reduce(self._step, parts))
+        has_nan = reduce(or_, (part.differs(part) for part in parts))
+        self._nan.value = self._nan.value | select(has_nan, self._nan.value.filled(-1), 0)
 
     def end_block(self) -> None:
         """Floats are summed in blocks, so that a long sum does not swamp its last terms."""

@@ -16,7 +16,7 @@ from nputwin.jit.vector import Vector, at_most
 from nputwin.kernels.family import Kernel, Launch, Machine, Tiling, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
-from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks
+from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks, strips_at_once
 from nputwin.kernels.point import Point
 from nputwin.kernels.reducers import Pass, Reducer, passes_of
 
@@ -48,7 +48,8 @@ def _tile(group: Group, threads: int | None) -> Launch:
     saved = sum(formula.instructions[n].dtype.itemsize for sweep in passes_of(formula, not across) for n in sweep.saves)
     cost = length * formula.cost + (0 if across else 1000)
     blocks, tasks, cycles = split_into_blocks(tiling, outer, cost, threads, LANES if across else 1)
-    routine = Row(formula, blocks, tiling.words_for(inner), tiling.word(length), across)
+    strips = 1 if across else strips_at_once(formula, group.extents)
+    routine = Row(formula, blocks, tiling.words_for(inner), tiling.word(length), across, strips)
     return Launch(routine, tiling, tasks, cycles, length * saved)
 
 
@@ -70,6 +71,7 @@ class Row:
     inner_extents: tuple[Word, ...]
     padded_length: Word
     across: bool
+    strips: int
 
     def emit(self, target: Target) -> Function:
         k, formula = Kernel(target), self.formula
@@ -83,14 +85,14 @@ class Row:
             for strip in k.strips(start, stop, LANES if self.across else 1):
                 row = rows.along(len(self.blocks.extents) - 1, strip)
                 for sweep in passes:
-                    self._sweep(k, row, sweep, extents, saved)
+                    self._sweep(k, row, sweep, extents, saved, sweep is passes[-1])
                 for number, place in formula.stores:
                     if not place.axes() & formula.inner:
                         row.store(number, place)
         k.finish()
         return k
 
-    def _sweep(self, k: Kernel, row: Point, sweep: Pass, extents: list[Vector], saved: dict[int, Pointer]) -> None:
+    def _sweep(self, k: Kernel, row: Point, sweep: Pass, extents: list[Vector], saved: dict[int, Pointer], is_last: bool) -> None:
         instructions, lanes = self.formula.instructions, 1 if self.across else LANES
         *leading_axes, last_axis = sorted(self.formula.inner)
         row.hoist(sweep.roots(self.formula))
@@ -102,14 +104,17 @@ class Row:
                 line_number = line_number * extent + line.position[axis]
             line_start = line_number * ((extents[-1] + (lanes - 1)) & -lanes)
             block = loops.enter_context(k.loop(0, extents[-1], _STRIPS_PER_BLOCK * lanes))
-            for strip in k.strips(block, at_most(block + _STRIPS_PER_BLOCK * lanes, extents[-1]), lanes):
-                point = line.along(last_axis, strip)
+            for strip in k.wide_strips(block, at_most(block + _STRIPS_PER_BLOCK * lanes, extents[-1]), lanes, self.strips):
+                point, width = line.along(last_axis, strip), max(strip.lanes, LANES)
+                for load in self.formula.streams(last_axis) if is_last and strip.lanes > LANES else ():
+                    if load.place and (row_stride := load.place.strides[min(self.formula.inner) - 1]):
+                        point.prefetch(load, k.number(row_stride))  # the next row arrives while this one is finished
                 for number in sweep.restores:  # scratch is padded to whole strips
-                    point.values[number] = (saved[number] + line_start + strip.start).load(LANES)
+                    point.values[number] = (saved[number] + line_start + strip.start).load(width)
                 for number, reducer in reducers.items():
                     reducer.include(point.value(instructions[number].operands[0]), strip)
                 for number in sweep.saves:
-                    (saved[number] + line_start + strip.start).store(point.value(number).splat(LANES))
+                    (saved[number] + line_start + strip.start).store(point.value(number).splat(width))
                 for number, place in sweep.stores:
                     point.store(number, place)
             for reducer in reducers.values():

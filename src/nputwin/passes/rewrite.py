@@ -29,13 +29,13 @@ class Rewriter:
     def run(self, rule: Callable[[Node, list[Value]], Sequence[Value]]) -> Graph:
         """`rule` gets each old node with its new operands, and returns the values that replace its outputs."""
         for node in live_nodes(self._old):
-            self._new.update(zip(node.outputs, rule(node, list(map(self._renamed, node.inputs))), strict=True))
-        graph = Graph(list(map(self._renamed, self._old.inputs)), self._nodes, [])
-        graph.outputs = list(map(self._renamed, self._old.outputs))
+            self._new.update(zip(node.outputs, rule(node, list(map(self.renamed, node.inputs))), strict=True))
+        graph = Graph(list(map(self.renamed, self._old.inputs)), self._nodes, [])
+        graph.outputs = list(map(self.renamed, self._old.outputs))
         graph.nodes = live_nodes(graph)
         return graph
 
-    def _renamed(self, value: Value) -> Value:
+    def renamed(self, value: Value) -> Value:
         if value not in self._new:
             self._new[value] = self._leaf(value)
         return self._new[value]

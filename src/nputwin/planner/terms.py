@@ -25,6 +25,13 @@ def group_of(nest: Nest, layouts: Layouts) -> Group:
     return group.with_axes([entry.factors[0][0] if entry.factors else None for entry in index], node.output.shape, 0)
 
 
+def _cannot_miss(indices: Value, extent: Dim) -> bool:
+    """Whether the table has an entry for every value of the type that the indices were cast from."""
+    maker = indices.producer
+    source = maker.inputs[0].dtype if maker is not None and maker.op == "cast" else indices.dtype
+    return source.kind == "uint" and source.limits[1] < int(extent)
+
+
 class _Writer:
     def __init__(self, nest: Nest, layouts: Layouts) -> None:
         self._nest, self._layouts = nest, layouts
@@ -84,6 +91,8 @@ class _Writer:
 
     def _gather(self, node: Node, index: IndexMap) -> int:
         table, *indices = node.inputs
+        if table.is_constant and len(table.shape) == 1 and _cannot_miss(indices[0], table.shape[0]):
+            return self._load(table, (Affine(),), self.value(indices[0], index))
         rank, wrap, offsets = len(indices[0].shape), (("wrap", node.attributes["wrap"]),), []
         for value, extent, stride in zip(indices, table.shape, self._layouts.of(table).strides, strict=False):
             operands = (self.value(value, index[:rank]), self._extent(extent))

@@ -1,9 +1,20 @@
 """The working memory of runs. Each run takes its own from a pool, so a session serves many threads at once."""
 
+import contextlib
+import math
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
+from nputwin.formats.dtypes import Array
 from nputwin.jit.memory import aligned_empty
 from nputwin.jit.scheduler import Job
+
+_RECYCLED_BYTES = range(1 << 22, (1 << 26) + 1)
+_MOST_IDLE_RESULTS = 4
 
 
 class Workspace:
@@ -33,3 +44,31 @@ class Workspaces:
 
     def give_back(self, workspace: Workspace) -> None:
         self._idle.append(workspace)
+
+
+class Results:
+    """Takes back the memory of large results that their owners have dropped.
+
+    The system would clear fresh pages for each, which takes as long as a simple kernel does.
+    """
+
+    def __init__(self) -> None:
+        self._idle: deque[Array] = deque(maxlen=_MOST_IDLE_RESULTS)
+
+    def maker(self, size_bytes: int) -> Callable[[tuple[int, ...], Any], Array]:
+        return self._empty if size_bytes in _RECYCLED_BYTES else np.empty
+
+    def _empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        size_bytes = math.prod(shape) * dtype.itemsize
+        block = self._take(size_bytes)
+        holder = np.frombuffer(block.data, np.uint8)  # every view refers to this, since its own base is no array
+        weakref.finalize(holder, self._idle.append, block).atexit = False
+        return np.ndarray(shape, dtype, holder)
+
+    def _take(self, size_bytes: int) -> Array:
+        with contextlib.suppress(IndexError):  # another thread took the last
+            for _ in range(len(self._idle)):
+                if (block := self._idle.pop()).size == size_bytes:
+                    return block
+                self._idle.appendleft(block)
+        return aligned_empty((size_bytes,), np.uint8)

@@ -20,12 +20,14 @@ from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
 from nputwin.passes.integers import narrow_constants
 from nputwin.passes.log_sums import keep_digits_of_log_sums
+from nputwin.passes.magnitudes import compare_magnitudes_as_integers
 from nputwin.passes.products import read_operands_in_place
 from nputwin.passes.quantised import multiply_as_integers
 from nputwin.passes.simplify import simplify
+from nputwin.passes.tables import Tabulator
 from nputwin.passes.transposes import sink_views
 from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan, source_names
-from nputwin.runtime.arenas import Workspace, Workspaces
+from nputwin.runtime.arenas import Results, Workspace, Workspaces
 from nputwin.runtime.engine import Executable, StepSummary
 from nputwin.runtime.reference import interpreter_for_strings
 from nputwin.runtime.tables import Table, arena_offsets, numbered_buffers
@@ -51,13 +53,17 @@ class CompiledEngine:
 
     def __init__(self, threads: int, strict: bool) -> None:
         self.machine = Machine(host_target(), threads)
-        self.workspaces = Workspaces()
+        self.workspaces, self.results = Workspaces(), Results()
         self._optimise, self._kernels = Optimiser(strict), cpu_kernels(strict)
+        self._tabulate = Tabulator(lambda graph, x: self._link(graph).bind(Bindings({})).run([x], [None])[0])
 
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
-        graph = narrow_constants(read_operands_in_place(self._optimise(graph)))
+        graph = compare_magnitudes_as_integers(self._tabulate(self._optimise(graph)))
+        return self._link(narrow_constants(read_operands_in_place(graph)))
+
+    def _link(self, graph: Graph) -> "LinkedPlan":
         return LinkedPlan(make_plan(graph, self._kernels, self.machine), self)
 
 
@@ -102,7 +108,10 @@ def _in_lines(size_bytes: int) -> int:
 class BoundPlan:
     def __init__(self, linked: LinkedPlan, bindings: Bindings) -> None:
         self._linked, self._bindings, plan = linked, bindings, linked.plan
-        self._outputs = [(bindings.shape(value.shape), value.dtype.numpy) for value in plan.graph.outputs]
+        self._outputs = [
+            (bindings.shape(x.shape), x.dtype.numpy, linked.engine.results.maker(bindings(x.type.size) * x.dtype.itemsize))
+            for x in plan.graph.outputs
+        ]
         self._scratch_start = _in_lines(8 * (Job.WORDS + len(linked.buffers)))
         self._scratch_bytes = _in_lines(max([8, *map(bindings, linked.scratch_sizes)]))
         arena_start = self._scratch_start + self._scratch_bytes * linked.engine.machine.threads
@@ -134,10 +143,10 @@ class BoundPlan:
         for x in inputs:
             flags = x.flags
             arrays.append(x if flags.c_contiguous and flags.aligned else x.copy())
-        for number, (shape, dtype) in enumerate(self._outputs):
+        for number, (shape, dtype, empty) in enumerate(self._outputs):
             given = outputs[number]
             is_usable = given is not None and given.shape == shape and given.dtype == dtype and given.flags.carray
-            arrays.append(given if is_usable else np.empty(shape, dtype))  # type: ignore[arg-type]
+            arrays.append(given if is_usable else empty(shape, dtype))  # type: ignore[arg-type]
         workspace = workspaces.take(self._size_bytes)
         if workspace.prepared_for is not self:
             self._prepare(workspace)
