@@ -63,7 +63,7 @@ def _against_peers_and_a_copy(name: str, threads: int) -> Result:
         _assert_close(ours, list(map(_as_numpy, contestants[ONNX_RUNTIME](), ours)))
 
     source = torch.from_numpy(np.ones(sum(x.nbytes for x in (*tensors, *results)) // 2, np.uint8))
-    contestants[COPY] = lambda: torch.from_numpy(np.empty(source.shape, np.uint8)).copy_(source)
+    contestants[COPY] = partial(source.clone().copy_, source)  # into pages that are already there
     case = f"{name}, {str(tensors[0].dtype).removeprefix('torch.')} {'×'.join(map(str, tensors[0].shape))}"
     times = interleave(contestants, rounds=5, runs=3)
     return Result(case, times, 0.5, "ms" if min(times[US]) > 2e-3 else "µs", aside={COPY: 1.5}, note=note)

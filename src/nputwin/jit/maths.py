@@ -74,7 +74,12 @@ def _exp_of_moderate(x: Vector) -> Vector:
 def exp(x: Vector) -> Vector:
     if x.lanes == 1 or x.dtype.bits == 64:
         return _exp_of_any(x)
-    return if_every_lane(abs(x) < 87, lambda: _exp_of_moderate(x), lambda: _exp_of_any(x))  # both give the same bits
+    # All three give the same bits. Masked scores come in long runs.
+    return if_every_lane(
+        abs(x) < 87,
+        lambda: _exp_of_moderate(x),
+        lambda: if_every_lane(x < -104, lambda: x.filled(0), lambda: _exp_of_any(x)),
+    )
 
 
 def _exp_of_any(x: Vector) -> Vector:

@@ -9,6 +9,7 @@ from nputwin.graph.dims import Dim, Shape
 from nputwin.jit.vector import Vector, at_most, select
 from nputwin.kernels.family import Kernel, Tiling, Word
 from nputwin.kernels.formula import Formula
+from nputwin.kernels.group import Group
 from nputwin.kernels.point import Point
 
 LANES = 16
@@ -45,6 +46,11 @@ def split_into_blocks(
     rows_per_task, column_blocks = dims.maximum(size // dims.maximum(columns, 1), 1), dims.ceil_div(columns, size)
     blocks = Blocks(tiling.words_for(extents), *tiling.words_for([rows, rows_per_task, size, column_blocks]))
     return blocks, dims.ceil_div(rows, rows_per_task) * column_blocks, dims.minimum(size, rows * columns) * cost // 16
+
+
+def too_short(group: Group) -> int:
+    """An axis of at most this extent would leave most lanes idle. Part of a strip of look-ups is slower still."""
+    return LANES // 2 if any(term.op == "bound" for term in group.terms) else LANES // 4
 
 
 def strips_at_once(formula: Formula, extents: Shape) -> int:

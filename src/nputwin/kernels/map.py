@@ -8,14 +8,12 @@ from nputwin.jit.target import Target
 from nputwin.kernels.family import Kernel, Launch, Machine, Tiling
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
-from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks, strips_at_once
+from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks, strips_at_once, too_short
 from nputwin.kernels.point import Point
 
 NAME = "map"
 
 _AHEAD_BYTES = 2048
-_TOO_SHORT = 4
-"""A last axis of at most this extent would leave most lanes idle."""
 
 
 def supports(group: Group) -> str | None:
@@ -34,7 +32,7 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
 
 def _with_a_long_axis_last(group: Group) -> Group:
     axes = list(range(len(group.extents)))
-    long = [axis for axis in axes if estimate(group.extents[axis]) > _TOO_SHORT]
+    long = [axis for axis in axes if estimate(group.extents[axis]) > too_short(group)]
     if not long or long[-1] == axes[-1]:
         return group
     axes.append(axes.pop(long[-1]))

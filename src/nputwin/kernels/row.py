@@ -16,14 +16,15 @@ from nputwin.jit.vector import Vector, at_most
 from nputwin.kernels.family import Kernel, Launch, Machine, Tiling, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
-from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks, strips_at_once
+from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks, strips_at_once, too_short
 from nputwin.kernels.point import Point
 from nputwin.kernels.reducers import Pass, Reducer, passes_of
 
 NAME = "row"
 
 _STRIPS_PER_BLOCK = 256
-_SHORT_ROW = 4
+_BLOCKS = (32,)
+"""Lengths that are compiled in, as a block quantiser's is, so that no loop keeps its rows from overlapping."""
 
 
 def supports(group: Group) -> str | None:
@@ -48,8 +49,10 @@ def _tile(group: Group, threads: int | None) -> Launch:
     saved = sum(formula.instructions[n].dtype.itemsize for sweep in passes_of(formula, not across) for n in sweep.saves)
     cost = length * formula.cost + (0 if across else 1000)
     blocks, tasks, cycles = split_into_blocks(tiling, outer, cost, threads, LANES if across else 1)
-    strips = 1 if across else strips_at_once(formula, group.extents)
-    routine = Row(formula, blocks, tiling.words_for(inner), tiling.word(length), across, strips)
+    is_block = not across and inner[-1] in _BLOCKS
+    strips = 2 if is_block else 1 if across else strips_at_once(formula, group.extents)
+    extents = (*tiling.words_for(inner[:-1]), tiling.stride(inner[-1], _BLOCKS if is_block else ()))
+    routine = Row(formula, blocks, extents, tiling.word(length), across, strips)
     return Launch(routine, tiling, tasks, cycles, length * saved)
 
 
@@ -61,21 +64,21 @@ def lanes_take_rows(group: Group) -> bool:
     loads = [term.access.strides for term in group.terms if term.op == "load" and term.access is not None]
     moving = [strides for strides in loads if not is_literal(strides[-1], 0) and not is_literal(strides[last_outer], 0)]
     side_by_side = bool(moving) and all(is_literal(strides[last_outer], 1) for strides in moving)
-    return side_by_side or (isinstance(length, int) and length <= _SHORT_ROW)
+    return side_by_side or (isinstance(length, int) and length <= too_short(group))
 
 
 @dataclass(frozen=True)
 class Row:
     formula: Formula
     blocks: Blocks
-    inner_extents: tuple[Word, ...]
+    inner_extents: tuple[Word | int, ...]
     padded_length: Word
     across: bool
     strips: int
 
     def emit(self, target: Target) -> Function:
         k, formula = Kernel(target), self.formula
-        passes, extents = passes_of(formula, not self.across), list(map(k.read, self.inner_extents))
+        passes, extents = passes_of(formula, not self.across), [k.index(k.number(n)) for n in self.inner_extents]
         saved: dict[int, Pointer] = {}
         offset_bytes: Index = 0
         for number in (number for sweep in passes for number in sweep.saves):
@@ -92,7 +95,9 @@ class Row:
         k.finish()
         return k
 
-    def _sweep(self, k: Kernel, row: Point, sweep: Pass, extents: list[Vector], saved: dict[int, Pointer], is_last: bool) -> None:
+    def _sweep(
+        self, k: Kernel, row: Point, sweep: Pass, extents: list[Vector], saved: dict[int, Pointer], is_last: bool
+    ) -> None:
         instructions, lanes = self.formula.instructions, 1 if self.across else LANES
         *leading_axes, last_axis = sorted(self.formula.inner)
         row.hoist(sweep.roots(self.formula))
@@ -104,7 +109,9 @@ class Row:
                 line_number = line_number * extent + line.position[axis]
             line_start = line_number * ((extents[-1] + (lanes - 1)) & -lanes)
             block = loops.enter_context(k.loop(0, extents[-1], _STRIPS_PER_BLOCK * lanes))
-            for strip in k.wide_strips(block, at_most(block + _STRIPS_PER_BLOCK * lanes, extents[-1]), lanes, self.strips):
+            for strip in k.wide_strips(
+                block, at_most(block + _STRIPS_PER_BLOCK * lanes, extents[-1]), lanes, self.strips
+            ):
                 point, width = line.along(last_axis, strip), max(strip.lanes, LANES)
                 for load in self.formula.streams(last_axis) if is_last and strip.lanes > LANES else ():
                     if load.place and (row_stride := load.place.strides[min(self.formula.inner) - 1]):

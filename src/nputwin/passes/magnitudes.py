@@ -32,9 +32,9 @@ def compare_magnitudes_as_integers(graph: Graph) -> Graph:
         if x.producer is not None and x.producer.op == "cast" and x.producer.inputs[0].dtype in _BITS:
             (x,) = x.producer.inputs
         integer = _BITS[x.dtype]
-        bits = applied("and", rewriter.add("bitcast", [x], node, source=x.dtype, target=integer)[0], integer.limits[1])
+        bits = applied("and", rewriter.add("bitcast", [x], node, target=integer)[0], integer.limits[1])
         (top,) = rewriter.add("reduce", [bits], node, **node.attributes)
-        (size,) = rewriter.add("bitcast", [top], node, source=integer, target=x.dtype)
+        (size,) = rewriter.add("bitcast", [top], node, target=x.dtype)
         # With no elements, `top` is negative.
         is_empty, size = applied("less", top, 0), rewriter.cast(size, dtypes.float32, node)
         least = rewriter.add("literal", [], node, number=float("-inf"), dtype=size.dtype)

@@ -1,6 +1,7 @@
 """Looking up a costly function of one 16-bit float, such as GELU, in a table of all its results."""
 
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -15,12 +16,14 @@ from nputwin.passes.rewrite import Rewriter
 
 _HALVES = (dtypes.float16, dtypes.bfloat16)
 _COSTLY = ("erf", "tanh", "log", "power", "sin", "cos")
+"""A lone `exp` is as fast as a look-up."""
 _CODES = 1 << 16
+_MOST_NODES = 96
 
 
 class _Function(NamedTuple):
     argument: Value
-    is_costly: bool = False
+    nodes: tuple[Node, ...] = ()
 
 
 class Tabulator:
@@ -36,18 +39,18 @@ class Tabulator:
         rewriter = Rewriter(graph)
 
         def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
-            if (argument := ends.get(node.output)) is None:
+            if (function := ends.get(node.output)) is None:
                 return rewriter.add(node.op, inputs, node, **node.attributes)
-            types = {"source": argument.dtype, "target": dtypes.uint16}
-            (codes,) = rewriter.add("bitcast", [rewriter.renamed(argument)], node, **types)
-            operands = [self._table(graph.nodes, argument, node.output), rewriter.cast(codes, dtypes.int64, node)]
+            (codes,) = rewriter.add("bitcast", [rewriter.renamed(function.argument)], node, target=dtypes.uint16)
+            operands = [self._table(function, node.output), rewriter.cast(codes, dtypes.int64, node)]
             return rewriter.add("gather", operands, node, wrap=False)
 
         return rewriter.run(rule)
 
-    def _table(self, nodes: Sequence[Node], argument: Value, result: Value) -> Value:
+    def _table(self, function: _Function, result: Value) -> Value:
+        argument = function.argument
         every_code = Value(TensorType(argument.dtype, (_CODES,)))
-        part = Graph([argument], [node for node in nodes if node is not argument.producer], [result])
+        part = Graph([argument], list(function.nodes), [result])
         rewriter = Rewriter(part, lambda value: every_code if value is argument else value)
 
         def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
@@ -63,24 +66,25 @@ class Tabulator:
         return self._tables[key]
 
 
-def _costly_ends(graph: Graph) -> dict[Value, Value]:
-    """The last values of costly functions, each with its argument."""
+def _costly_ends(graph: Graph) -> dict[Value, _Function]:
+    """The last values of costly functions."""
     functions: dict[Value, _Function] = {}
     ends = set(graph.outputs)
     for node in graph.nodes:
-        varying = [x for x in node.inputs if not _is_one_number(x)]
-        parts = [functions.get(x) or _Function(x) for x in varying]
-        arguments = {part.argument for part in parts}
-        is_pure = CORE[node.op].kind == "elementwise" and node.op != "check"
-        if is_pure and len(arguments) == 1 and parts[0].argument.dtype in _HALVES:
-            functions[node.output] = _Function(parts[0].argument, node.op in _COSTLY or any(x[1] for x in parts))
+        numbers = {x: _nodes_of_a_number(x) for x in node.inputs}
+        parts = [functions.get(x) or _Function(x) for x in node.inputs if not numbers[x]]
+        makers = dict.fromkeys(chain(*numbers.values(), *(part.nodes for part in parts), [node]))
+        is_pure = CORE[node.op].kind == "elementwise" and node.op != "check" and len(makers) <= _MOST_NODES
+        if is_pure and len({part.argument for part in parts}) == 1 and parts[0].argument.dtype in _HALVES:
+            functions[node.output] = _Function(parts[0].argument, tuple(makers))
         else:
-            ends.update(varying)
-    return {x: found.argument for x in ends if (found := functions.get(x)) and found.is_costly}
+            ends.update(node.inputs)
+    return {x: found for x in ends if (found := functions.get(x)) and any(node.op in _COSTLY for node in found.nodes)}
 
 
-def _is_one_number(value: Value) -> bool:
-    if (view := value.producer) is None or view.op != "broadcast":
-        return False
-    (number,) = view.inputs
-    return is_literal(number.type.size, 1) and (number.producer.op == "literal" if number.producer else number.is_constant)
+def _nodes_of_a_number(value: Value) -> tuple[Node, ...]:
+    """What makes the value, if it is one fixed number repeated."""
+    if (view := value.producer) is None or view.op != "broadcast" or not is_literal(view.inputs[0].type.size, 1):
+        return ()
+    maker = view.inputs[0].producer
+    return (view,) if view.inputs[0].is_constant else (maker, view) if maker and maker.op == "literal" else ()

@@ -109,7 +109,11 @@ class BoundPlan:
     def __init__(self, linked: LinkedPlan, bindings: Bindings) -> None:
         self._linked, self._bindings, plan = linked, bindings, linked.plan
         self._outputs = [
-            (bindings.shape(x.shape), x.dtype.numpy, linked.engine.results.maker(bindings(x.type.size) * x.dtype.itemsize))
+            (
+                bindings.shape(x.shape),
+                x.dtype.numpy,
+                linked.engine.results.maker(bindings(x.type.size) * x.dtype.itemsize),
+            )
             for x in plan.graph.outputs
         ]
         self._scratch_start = _in_lines(8 * (Job.WORDS + len(linked.buffers)))

@@ -18,15 +18,19 @@ def _best(scores: Tensor, k: int) -> Tensor:
     if k > _MOST_ROUNDS:
         return fn.narrow(fn.argsort(scores, descending=True), -1, 0, k)
     # A few rounds of taking the maximum cost less than a sort, and fuse with the scores.
-    width = scores.shape[-1]
-    places = fn.arange(width)
-    scores = fn.where(fn.is_nan(scores), math.inf, scores)
-    free, found = fn.full(scores.shape, True, dtypes.bool_), []
+    places, found = cast(fn.arange(scores.shape[-1]), dtypes.int32), []
+    keys, (taken, beyond) = _in_order(fn.where(fn.is_nan(scores), math.inf, scores)), dtypes.int32.limits
     for _ in range(k):
-        top = fn.reduce_max(fn.where(free, scores, -math.inf), -1, keepdims=True)
-        found.append(fn.reduce_min(fn.where(free & fn.equal(scores, top), places, width), -1, keepdims=True))
-        free = free & ~fn.equal(places, found[-1])
-    return fn.concat(found, -1)
+        is_top = fn.equal(keys, fn.reduce_max(keys, -1, keepdims=True))
+        found.append(fn.reduce_min(fn.where(is_top, places, beyond), -1, keepdims=True))
+        keys = fn.where(fn.equal(places, found[-1]), taken, keys)
+    return cast(fn.concat(found, -1), dtypes.int64)
+
+
+def _in_order(x: Tensor) -> Tensor:
+    """Integers that compare as these floats do, and leave the least integer free."""
+    size = fn.bitcast(abs(cast(x, dtypes.float32)), dtypes.int32)
+    return fn.where(x < 0, -size, size)
 
 
 def _picked(values: Tensor, places: Tensor) -> Tensor:
@@ -95,9 +99,11 @@ def gating_top_k(
     scores = plus(weights, bias)
     if k_group < group_count:
         grouped = scores.reshape(rows, group_count, size)
-        counted = 1 + group_select_mode
-        require(may_be_at_most(counted, size), "group_select_mode 1 needs two experts in a group", x=x)
-        leaders = _best(fn.reduce_sum(_picked(grouped, _best(grouped, counted)), -1), k_group)
+        require(may_be_at_most(1 + group_select_mode, size), "group_select_mode 1 needs two experts in a group", x=x)
+        if group_select_mode:
+            leaders = _best(fn.reduce_sum(_picked(grouped, _best(grouped, 2)), -1), k_group)
+        else:
+            leaders = _best(fn.reduce_max(grouped, -1), k_group)
         kept = fn.reduce("or", fn.equal(leaders[:, None], fn.arange(group_count)[:, None]), -1, keepdims=True)
         scores = fn.where(kept, grouped, -math.inf).reshape(rows, width)
     experts = _best(scores, k)

@@ -179,19 +179,21 @@ def dynamic_mx_quant(
     require(fits, "scale_alg must be 0, or 1 for FP8", scale_alg=scale_alg, dst_type=dtype)
     require(block_size >= 1, "block_size must be at least 1", block_size=block_size)
     axis = checked_axis(axis, x.rank, x=x)
-    rows = fn.move_axis(cast(x, dtypes.float32), axis, -1)
+    rows = fn.move_axis(x, axis, -1)
     *leading, length = rows.shape
     count = ceil_div(length, block_size)
 
     def padded(part: Tensor, extent: Dim) -> Tensor:
         return spatial.pad(part, [*[(0, 0)] * len(leading), (0, extent - part.shape[-1])])
 
-    blocks = padded(rows, count * block_size).reshape(*leading, count, block_size)
+    is_whole = may_equal(count * block_size, length)  # then nothing is copied to pad or to cut
+    blocks = (rows if is_whole else padded(rows, count * block_size)).reshape(*leading, count, block_size)
+    blocks = cast(blocks, dtypes.float32)
     exponents = _shared_exponents(fn.reduce_max(abs(blocks), -1, keepdims=True), dtype, scale_alg)
     scaled = blocks / cast(fn.bitcast(exponents, dtypes.float8_e8m0fnu), dtypes.float32)
     scaled = fn.where(fn.equal(exponents, _NAN_EXPONENT), 0, scaled)
     y = cast(scaled, dtype, rounding=as_type(Rounding, round_mode), saturate=True, quantises=True)
-    y = fn.narrow(y.reshape(*leading, count * block_size), -1, 0, length)
+    y = y.reshape(*rows.shape) if is_whole else fn.narrow(y.reshape(*leading, count * block_size), -1, 0, length)
     pairs = ceil_div(count, 2)
     scales = padded(fn.squeeze(exponents, -1), 2 * pairs).reshape(*leading, pairs, 2)
     return fn.move_axis(y, -1, axis), fn.bitcast(fn.move_axis(scales, -2, axis), dtypes.float8_e8m0fnu)

@@ -1,6 +1,8 @@
 """Sorting tokens by expert, and merging the experts' results."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import add
 
 from nputwin.dialects.ascend.common import FLOATS, INDICES, dialect, plus, require_absent, require_rank, require_shape
 from nputwin.dialects.ascend.quantising import COUNTS, CUMULATIVE, quantise, quantise_rows, run_at, running_total
@@ -14,6 +16,8 @@ from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 _NO_EXPERT = dtypes.int32.limits[1]
 """Sorts after every expert."""
+_BLOCK = 64
+_MOST_UNROLLED = 10
 
 
 def _flat(indices: Tensor) -> Tensor:
@@ -41,7 +45,17 @@ def compute_expert_tokens(sorted_experts: Tensor, *, num_experts: int) -> Tensor
     require_dtype(INDICES, sorted_experts=sorted_experts)
     require_rank(1, "[N]", sorted_experts=sorted_experts)
     require(num_experts >= 1, "num_experts must be at least 1", num_experts=num_experts)
-    return cast(run_at(_flat(sorted_experts), fn.arange(num_experts)), dtypes.int32)
+    # Whole blocks are counted by their last entries, and then only one block is looked into.
+    experts, length = fn.arange(num_experts), sorted_experts.shape[0]
+    if not may_be_at_most(1, length):
+        return fn.full(experts.shape, 0, dtypes.int32)
+    blocks = fn.narrow(sorted_experts, 0, 0, length // _BLOCK * _BLOCK).reshape(length // _BLOCK, _BLOCK)
+    starts = run_at(cast(blocks[:, -1], dtypes.int64), experts) * _BLOCK
+    places = starts[:, None] + fn.arange(_BLOCK)
+    entries = cast(fn.gather(sorted_experts, fn.minimum(places, length - 1), wrap=False), dtypes.int64)
+    return cast(
+        starts + fn.reduce_sum(cast((entries <= experts[:, None]) & (places < length), dtypes.int64), -1), dtypes.int32
+    )
 
 
 @dialect.operator(
@@ -236,8 +250,7 @@ def finalize_routing_v2(
     places = places.reshape(count, k) if drop_pad_mode >= 2 else places.reshape(k, count).transpose(1, 0)
     rule = "src_to_dst must name one of the rows" + ", or be -1" * drops
     places = fn.checked(places, (places >= -int(drops)) & (places < length), rule)
-    terms = widen(fn.gather(rows.reshape(length, width), fn.maximum(places, 0)))
-    terms = fn.where(places[..., None] < 0, 0, terms) if drops else terms
+    owners = None
     if bias is not None:
         fits = bias.rank == 2 and may_equal(bias.shape[1], width)
         require(fits, "bias must have the shape [E, H]", bias=bias, rows=rows)
@@ -245,7 +258,17 @@ def finalize_routing_v2(
             require(expert is not None, "a bias for each expert needs the input expert", bias=bias)
             assert expert is not None
             require_shape((count, k), "the shape [R, K]", expert=expert)
-            bias = fn.gather(bias, expert, wrap=False)
-        terms = plus(terms, bias)
-    terms = terms if scales is None else terms * widen(scales)[..., None]
-    return round_to(plus(fn.reduce_sum(terms, 1), skip1, skip2), rows.dtype)
+            owners = expert
+
+    def terms(choices: int | slice) -> Tensor:
+        chosen = widen(fn.gather(rows.reshape(length, width), fn.maximum(places[:, choices], 0)))
+        chosen = fn.where(places[:, choices, None] < 0, 0, chosen) if drops else chosen
+        chosen = plus(
+            chosen, bias if bias is None or owners is None else fn.gather(bias, owners[:, choices], wrap=False)
+        )
+        return chosen if scales is None else chosen * widen(scales)[:, choices, None]
+
+    # A few choices are written out, so that each row is read along its length and nothing is stored between.
+    is_few = may_be_at_most(1, k) and may_be_at_most(k, _MOST_UNROLLED)
+    total = reduce(add, map(terms, range(int(k)))) if is_few else fn.reduce_sum(terms(slice(None)), 1)
+    return round_to(plus(total, skip1, skip2), rows.dtype)
