@@ -5,9 +5,9 @@ import pytest
 import torch
 
 import nputwin
-from nputwin.ops import functions as fn
+from nputwin.formats import dtypes
 from nputwin.ops import spatial
-from nputwin.ops.tensor import constant
+from nputwin.ops.tensor import cast, constant
 from tests.support import Lowering, assert_same_bits, one_node
 
 pytestmark = pytest.mark.cpu_only
@@ -16,8 +16,8 @@ IMAGES = [(1, 1, 1), (1, 2, 3), (2, 4, 5), (1, 7, 8), (3, 9, 13), (1, 23, 25), (
 _random = np.random.default_rng(0)
 
 
-def convolution(weights, after=lambda y: y, **options):
-    return Lowering(lambda x: after(spatial.convolve(x, constant(weights), [1, 1], [1, 1], [(1, 1)] * 2)), **options)
+def convolution(weights, before=lambda x: x, **options):
+    return Lowering(lambda x: spatial.convolve(before(x), constant(weights), [1, 1], [1, 1], [(1, 1)] * 2), **options)
 
 
 def expected(x, weights):
@@ -51,15 +51,19 @@ def test_a_small_fixed_image_is_near_the_plain_sum_too():
     assert_within_roundings(actual, x.transpose(0, 2, 3, 1), weights.transpose(2, 3, 1, 0))
 
 
-@pytest.mark.parametrize(("channels", "kernel"), [(32, "winograd"), (608, "winograd"), (624, "gemm")])
-def test_integers_are_exact_at_their_extremes(channels, kernel):
+@pytest.mark.parametrize(
+    ("dtype", "channels", "kernel"),
+    [(np.int8, 32, "winograd"), (np.int8, 912, "winograd"), (np.int8, 928, "gemm"), (np.int16, 32, "gemm")],
+)
+def test_integers_are_exact_at_their_extremes(dtype, channels, kernel):
     weights = _random.choice(np.int16([-255, 255, 3]), (3, 3, channels, 35))
     weights[..., 0], weights[..., 1] = 255, -255
-    convolve = convolution(weights, lambda y: fn.maximum(y, -(2**31) + 1), strict=True)
+    zero, extremes = (127, [-128, 127]) if dtype == np.int8 else (0, [-20_000, 20_000])
+    convolve = convolution(weights, lambda x: cast(x, dtypes.int16) - zero, strict=True)
     for shape in IMAGES[:5]:
-        for x in (_random.choice(np.int16([-383, 383, 0]), (*shape, channels)), np.full((*shape, channels), 383, "i2")):
-            assert_same_bits(convolve(x), expected(x, weights).astype(np.int32))
-    assert convolve.kernels(x)[-1] == kernel
+        for x in (_random.choice(extremes, (*shape, channels)), np.full((*shape, channels), extremes[0])):
+            assert_same_bits(convolve(x.astype(dtype)), expected(x - zero, weights).astype(np.int32))
+    assert convolve.kernels(x.astype(dtype))[-1] == kernel
 
 
 def test_a_strict_run_keeps_an_infinity_to_its_own_windows():

@@ -3,8 +3,6 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from rich.cells import cell_len, set_cell_size
-
 
 def printable(item: object) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(item))
@@ -12,6 +10,8 @@ def printable(item: object) -> str:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """One line for each row, never wrapped or cut, so that the output can be searched."""
+    from rich.cells import cell_len, set_cell_size  # `nputwin-tosa` prints no table, and starts once for each test
+
     lines = [list(headings), *([printable(cell).replace("\n", "\\n") for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

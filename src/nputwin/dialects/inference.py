@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from typing import NamedTuple
 
 from nputwin.dialects.lowering import UNNAMED, as_error, by_output, can_lower, lower
 from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import Call
 from nputwin.errors import Error, InvalidModel, LimitExceeded
-from nputwin.graph.core import Value
+from nputwin.graph.core import Node, Value
 from nputwin.graph.dims import Assumptions, Dim, Undecided, symbol
 from nputwin.graph.limits import within_resources
 from nputwin.graph.types import PartialType, TensorType
@@ -23,23 +24,43 @@ _LONGEST_EXTENT = 1_000
 """In characters. A slice's length names its input's several times, so a chain of them would grow exponentially."""
 
 
+class Whole(NamedTuple):
+    """The lowering of a model whose every extent is fixed. It serves its runs as it is."""
+
+    nodes: list[Node]
+    values: Mapping[str, Value]
+
+
 def infer_types(
     calls: Sequence[Call], inputs: Mapping[str, PartialType], constants: Mapping[str, Value]
 ) -> dict[str, PartialType]:
     """Raise `InvalidModel` for a rule that no input could satisfy. Whatever only a run can tell stays unknown."""
+    return infer(calls, inputs, constants)[0]
+
+
+def infer(
+    calls: Sequence[Call], inputs: Mapping[str, PartialType], constants: Mapping[str, Value]
+) -> tuple[dict[str, PartialType], Whole | None]:
     unnamed = (symbol(f"{UNNAMED}{number}") for number in itertools.count())
     values = {name: value for name, value in constants.items() if name not in inputs}
     types = {name: PartialType(*value.type) for name, value in values.items()} | dict(inputs)
     values |= _stand_ins(inputs, unnamed)
-    with Trace(Assumptions()).active(), within_resources():
+    is_whole = all(name in values and name not in constants and _is_fixed(values[name]) for name in inputs)
+    with (trace := Trace(Assumptions())).active(), within_resources():
         for call in calls:
             try:
-                types.update(_infer(call, values, types, unnamed))
+                found, is_lowered = _infer(call, values, types, unnamed)
             except RuleBroken as broken:
                 raise as_error(broken, InvalidModel, call, values) from broken.__cause__
             except Error as error:
                 raise error._at(str(call.node)) from None
-    return types
+            types.update(found)
+            is_whole = is_whole and is_lowered
+    return types, Whole(trace.graph.nodes, values) if is_whole else None
+
+
+def _is_fixed(value: Value) -> bool:
+    return all(isinstance(dim, int) for dim in value.shape)
 
 
 def _stand_ins(types: Mapping[str, PartialType], unnamed: Iterator[Dim]) -> dict[str, Value]:
@@ -52,20 +73,21 @@ def _stand_ins(types: Mapping[str, PartialType], unnamed: Iterator[Dim]) -> dict
 
 def _infer(
     call: Call, values: dict[str, Value], types: Mapping[str, PartialType], unnamed: Iterator[Dim]
-) -> dict[str, PartialType]:
+) -> tuple[dict[str, PartialType], bool]:
+    """The outputs' types, and whether they come from the node's own lowering."""
     unranked = {name: types.get(name, PartialType()) for name in call.node.inputs if name and name not in values}
     try:
         if can_lower(call, values):
             values.update(results := {name: _manageable(x, unnamed) for name, x in lower(call, values).items()})
-            return {name: PartialType(x.dtype, tuple(map(_shown, x.shape))) for name, x in results.items()}
+            return {name: PartialType(x.dtype, tuple(map(_shown, x.shape))) for name, x in results.items()}, True
         are_tensors = all(x.dtype and not x.containers for x in unranked.values())
         if are_tensors and not call.operator.eager and call.operator.infer is None:
-            return _probe(call, values, {name: x.dtype for name, x in unranked.items()}, unnamed)
+            return _probe(call, values, {name: x.dtype for name, x in unranked.items()}, unnamed), False
     except Undecided:
         pass
     found = by_rule(with_typed_subgraphs(call, types, values), types)
     values.update(_stand_ins(found, unnamed))
-    return found
+    return found, False
 
 
 def _manageable(value: Value, unnamed: Iterator[Dim]) -> Value:

@@ -63,10 +63,10 @@ def _check_sizes(nodes: Sequence[Node]) -> None:
     """At load, an extent that only a run can tell counts as 1."""
     hints, most = trace.current().assumptions.hints, limits.ELEMENTS.most
     bindings = Bindings(hints) if hints else None
-    for value in (value for node in nodes for value in node.outputs):
-        if any(isinstance(dim, Expression) and len(dim.key) > _LONGEST_EXTENT for dim in value.shape):
+    for dims in dict.fromkeys([value.type.shape for node in nodes for value in node.outputs]):
+        if any(isinstance(dim, Expression) and len(dim.key) > _LONGEST_EXTENT for dim in dims):
             raise LimitExceeded(f"the formula for an extent has more than {_LONGEST_EXTENT:,} characters")
-        shape = bindings.shape(value.shape) if bindings else [x if isinstance(x, int) else 1 for x in value.shape]
+        shape = bindings.shape(dims) if bindings else [x if isinstance(x, int) else 1 for x in dims]
         if len(shape) > limits.RANK.ceiling or limits.span(shape) > most:
             limits.check_shape(shape)
 

@@ -1,7 +1,7 @@
 """The element types of tensors."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -100,14 +100,19 @@ def unsigned_like(dtype: DType) -> DType:
     return BY_NAME[f"uint{8 * dtype.itemsize}"]
 
 
+@lru_cache(maxsize=256)
+def _name_of(numpy: np.dtype[Any]) -> str:
+    """NumPy works a name out anew each time, in Python."""
+    return "string" if numpy.kind in "OUST" else numpy.name
+
+
 def as_dtype(description: object) -> DType:
     """The type for a name, a NumPy dtype or a NumPy scalar type."""
     if isinstance(description, DType):
         return description
     name = description
     if isinstance(description, np.dtype | type):
-        numpy = np.dtype(description)
-        name = "string" if numpy.kind in "OUST" else numpy.name
+        name = _name_of(np.dtype(description))
     if not isinstance(name, str) or name not in BY_NAME:
         raise InvalidInput(f"{name!r} is not a supported element type; there are: {', '.join(BY_NAME)}")
     return BY_NAME[name]

@@ -7,6 +7,7 @@ meets its guards. Outside `Assumptions`, `==` compares the expressions themselve
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -219,10 +220,7 @@ def round_up(a: Dim, multiple: int) -> Dim:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    total: Dim = 1
-    for dim in dims:
-        total = total * dim
-    return total
+    return math.prod(dims)
 
 
 def _fold(dim: Expression, value_of: Callable[[_Atom], Any]) -> Any:

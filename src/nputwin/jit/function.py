@@ -128,7 +128,7 @@ class Function:
                 yield Strip(whole, lanes, self.index(rest))
 
     def wide_strips(self, start: Index, stop: Index, lanes: int, count: int) -> Iterator[Strip]:
-        """As `strips`, but `count` at a time while they last, which gives a long formula independent work to overlap."""
+        """As `strips`, but `count` at a time while they last, which gives a long formula work to overlap."""
         if count > 1:
             first, start = start, self.index(stop - ((stop - start) & (count * lanes - 1)))
             with self.loop(first, start, count * lanes) as position:

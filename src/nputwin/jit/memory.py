@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +14,6 @@ from nputwin.jit.function import Function, Index, Strip
 from nputwin.jit.vector import Like, Vector, intrinsic, lane_numbers, llvm_type, unify
 
 _I32 = ir.IntType(32)
-_word_at, _OBJECT_HEAD_BYTES = ctypes.c_int64.from_address, object.__basicsize__
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -24,12 +21,6 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
     size_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.empty(size_bytes + 63, np.uint8)
     return memory[-memory.ctypes.data % 64 :][:size_bytes].view(dtype).reshape(shape)
-
-
-def write_addresses(table: memoryview, arrays: Sequence[Array]) -> None:
-    """Read each address from where NumPy's C interface keeps it: `ctypes.data` takes ten times as long."""
-    for number, array in enumerate(arrays):
-        table[number] = _word_at(id(array) + _OBJECT_HEAD_BYTES).value
 
 
 class Pointer:

@@ -2,7 +2,6 @@
 
 import ctypes
 import os
-import struct
 import sys
 import threading
 from queue import SimpleQueue
@@ -16,11 +15,6 @@ from nputwin.jit.scheduler import LINE_WORDS, UNFINISHED, Caller, Job, Worker
 from nputwin.jit.target import host_target
 
 MOST_THREADS = 1024
-
-_SLICE_COST = 200_000_000
-"""Work, in rough processor cycles, after which the caller returns to Python so that Ctrl-C is seen."""
-
-_fill_job = struct.Struct(f"{Job.POSTED:d}q{8 * (Job.WORDS - Job.POSTED)}x").pack_into
 
 
 class Stretch(NamedTuple):
@@ -46,7 +40,7 @@ def _give_way_address() -> int:
 class Pool:
     def __init__(self) -> None:
         word, target = ctypes.c_int64, host_target()
-        self._run = ctypes.CFUNCTYPE(word, word)(address_of(Caller(), target))
+        self._run = ctypes.CFUNCTYPE(word, *[word] * 6)(address_of(Caller(), target))
         self._serve_natively = ctypes.CFUNCTYPE(word, word, word)(address_of(Worker(), target))
         self._give_way = _give_way_address()
         self._mailboxes = np.zeros((MOST_THREADS, LINE_WORDS), np.int64)
@@ -54,21 +48,17 @@ class Pool:
         self._alarms: list[SimpleQueue[None]] = []  # Ctrl-C can leave an Event locked, but not one of these
         self._growing = threading.Lock()
 
-    def run(self, job: memoryview, address: int, stretch: Stretch, memory: tuple[int, int, int]) -> int:
-        """Run to the end or the first fault, and return that or 0. Afterwards no thread is using the job.
-
-        `memory` is the job's BASES, SCRATCH and SCRATCH_BYTES.
-        """
+    def run(self, job: memoryview, address: int, stretch: Stretch) -> int:
+        """Run to the end or the first fault, and return that or 0. Afterwards no thread is using the job."""
         steps, tickets, helpers = stretch
         if helpers:
             self._rouse(helpers)
-        _fill_job(job, 0, steps, tickets, *memory, helpers, self._address, self._give_way, _SLICE_COST)
         try:
-            while (fault := self._run(address)) == UNFINISHED:
+            while (fault := self._run(address, steps, tickets, helpers, self._address, self._give_way)) == UNFINISHED:
                 pass
         except BaseException:
             job[Job.STOP] = 1
-            self._run(address)
+            self._run(address, steps, 0, helpers, self._address, self._give_way)  # no tickets, in case it had ended
             raise
         return fault
 

@@ -28,14 +28,11 @@ class Job(IntEnum):
     BASES = 2
     SCRATCH = 3
     SCRATCH_BYTES = 4
-    HELPERS = 5
-    """How many workers are asked to join."""
-    MAILBOXES = 6
-    GIVE_WAY = 7
-    """The system's function that lets another thread have the core."""
-    BUDGET = 8
-    POSTED = 9
-    """This word and those after it start as 0."""
+    ARRAYS = 5
+    """A list of NumPy arrays' own addresses. Their data are the first bases."""
+    ARRAY_COUNT = 6
+    STARTED = 7
+    """1 while the job is under way, and else 0."""
     NEXT = LINE_WORDS
     DONE = 2 * LINE_WORDS
     STOP = 3 * LINE_WORDS
@@ -56,6 +53,8 @@ class Step(IntEnum):
 
 
 UNFINISHED = -1
+_SLICE_COST = 200_000_000
+"""Work, in rough processor cycles, after which the caller returns to Python so that Ctrl-C is seen."""
 
 # A worker's mailbox is 0, or a job's address; with the low bit set once the worker has accepted the job.
 _SPINS_BEFORE_SLEEP = 30_000
@@ -115,21 +114,29 @@ def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vec
 
 @dataclass(frozen=True)
 class Caller:
-    """`run(job)`: post the job to those of its helpers that are idle, and work on it.
+    """`run(job, steps, tickets, workers, mailboxes, give_way)`: post the job to the idle workers, and work on it.
 
-    It returns UNFINISHED once it has done work worth the budget, and can be called again. It returns the fault, or 0,
-    when the job is done or stopped and no worker holds it.
+    It returns UNFINISHED after each slice of work, and can be called again. It returns the fault, or 0, when the job is
+    done or stopped and no worker holds it.
     """
 
+    data_field_bytes: int = object.__basicsize__
+    """Where NumPy's C interface keeps an array's address. Asking in Python takes longer than a short kernel."""
+
     def emit(self, target: Target) -> Function:
-        f = Function(target, 1)
-        address, job = f.arguments[0], _words(f, f.arguments[0])
-        workers, give_way, budget = ((job + word).load() for word in (Job.HELPERS, Job.GIVE_WAY, Job.BUDGET))
-        boxes = _words(f, (job + Job.MAILBOXES).load())
-        with f.loop(0, workers * (1 - (job + Job.POSTED).load())) as worker:
-            (boxes + worker * LINE_WORDS).compare_and_swap(0, address)
-        (job + Job.POSTED).store(f.constant(1))
-        _work(f, job, f.constant(0), give_way, budget)
+        f = Function(target, 6)
+        address, steps, tickets, workers, mailboxes, give_way = f.arguments
+        job, boxes, zero = _words(f, address), _words(f, mailboxes), f.constant(0)
+        with f.when((job + Job.STARTED).load().equals(0)):
+            fresh = dict.fromkeys((Job.NEXT, Job.DONE, Job.STOP, Job.FAULT, Job.JOINED), zero)
+            for word, value in {Job.STEPS: steps, Job.TICKETS: tickets, Job.STARTED: zero + 1, **fresh}.items():
+                (job + word).store(value)
+            arrays, bases = (_words(f, (job + word).load()) for word in (Job.ARRAYS, Job.BASES))
+            with f.loop(0, (job + Job.ARRAY_COUNT).load()) as number:
+                (bases + number).store(_words(f, (arrays + number).load() + self.data_field_bytes).load())
+            with f.loop(0, workers) as worker:
+                (boxes + worker * LINE_WORDS).compare_and_swap(0, address)
+        _work(f, job, zero, give_way, f.constant(_SLICE_COST))
         with f.loop(0, workers) as worker:
             box, spins = boxes + worker * LINE_WORDS, f.variable(0)
             with f.when(box.atomic_load().equals(address)):
@@ -138,6 +145,7 @@ class Caller:
                 waiting.leave_if(box.atomic_load().differs(address + 1))
                 spins.value = spins.value + 1
                 _wait_a_moment(f, spins.value, give_way)
+        (job + Job.STARTED).store(zero)
         f.finish((job + Job.FAULT).load())
         return f
 

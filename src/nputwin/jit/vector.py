@@ -199,7 +199,7 @@ def add_pair_products(a: Vector, b: Vector, total: Vector, target: Target) -> Ve
         return pinned(total + (even + odd), target)
     if target.has_vnni:
         name = f"x86.avx512.vpdpwssd.{32 * a.lanes}"
-        return a.like(intrinsic(builder, name, [], a.ir.type, total.ir, *(x.ir for x in halves)))
+        return a.like(intrinsic(builder, name, [], a.ir.type, total.ir, a.ir, b.ir))
     name = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}[a.lanes]
     return pinned(total + a.like(intrinsic(builder, name, [], a.ir.type, *(x.ir for x in halves))), target)
 

@@ -126,7 +126,9 @@ class Attention:
             else:
                 (bases + number).store(scratch + k.read(place[0]) - first_row * k.read(place[1]))
         firsts, counts = (k.task, first_row, k.task), (has_keys, at_most(rows - top, height), 1)
-        for part, first, count, previous in zip(self.parts, firsts, counts, (k.previous, -1, k.previous), strict=True):
+        for part, first, count, previous in zip(
+            self.parts, firsts, counts, (k.previous, k.constant(-1), k.previous), strict=True
+        ):
             own = k.scratch(dtypes.int64, k.read(part.scratch))
             with k.loop(first, first + count) as task:
                 fault = k.call(

@@ -76,7 +76,7 @@ def convolve(
 ) -> Tensor:
     """Correlate with weights `[*kernel, channels / groups, outputs]`, padding with zeros.
 
-    Floats give the wide type. Integers are 8-bit values, less any zero points, and give int32.
+    Floats give the wide type. Integers are as `functions.integer_matmul` takes them, and give int32.
     """
     require(weights.rank == x.rank >= 2, "the input and the weights must have one rank", x=x, weights=weights)
     *kernel, depth, outputs = map(int, weights.shape)

@@ -25,7 +25,7 @@ def as_library_products(graph: Graph) -> Graph:
             total = rewriter.add("reduce", rewriter.add("multiply", inputs, node), node, combine="add", axes=(0,))
             return rewriter.add("reshape", total, node, shape=())
         if node.op != "matmul":
-            return rewriter.add(node.op, inputs, node, **node.attributes)
+            return rewriter.keep(node, inputs)
         dtype, (a, b) = node.output.dtype, inputs
         wide = dtype if dtype.bits >= 32 else dtypes.int32
         (a,) = rewriter.add("reshape", [converted(a, wide, node)], node, shape=(*node.output.shape[:-1], b.shape[-2]))

@@ -39,7 +39,7 @@ def keep_digits_of_log_sums(graph: Graph) -> Graph:
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op != "log" or not (found := _sum_of_exponentials(inputs[0])):
-            return rewriter.add(node.op, inputs, node, **node.attributes)
+            return rewriter.keep(node, inputs)
         formula, copies = Trace(Assumptions()), dict[Value, Value]()
         with formula.active():
             result = _logarithm(found).value

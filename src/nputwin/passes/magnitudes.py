@@ -22,7 +22,7 @@ def compare_magnitudes_as_integers(graph: Graph) -> Graph:
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
         if not _is_greatest_magnitude(node) or inputs[0].producer is None:
-            return rewriter.add(node.op, inputs, node, **node.attributes)
+            return rewriter.keep(node, inputs)
 
         def applied(op: str, value: Value, number: float) -> Value:
             literal = rewriter.add("literal", [], node, number=number, dtype=value.dtype)

@@ -14,7 +14,7 @@ def read_operands_in_place(graph: Graph) -> Graph:
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op != "matmul":
-            return rewriter.add(node.op, inputs, node, **node.attributes)
+            return rewriter.keep(node, inputs)
         (a, b), summed = inputs, 1
         while (maker := a.producer) is not None and maker.op in ("cast", "reshape"):
             source, leading = maker.inputs[0], len(node.output.shape) - 1

@@ -51,7 +51,7 @@ def multiply_as_integers(graph: Graph) -> Graph:
                 return rewriter.add(
                     "multiply", [result, *rewriter.add("broadcast", scale, node, shape=result.shape)], node
                 )
-        return rewriter.add(node.op, inputs, node, **node.attributes)
+        return rewriter.keep(node, inputs)
 
     return rewriter.run(rule)
 

@@ -20,6 +20,16 @@ class Rewriter:
         self._nodes.append(make_node(op, inputs, attributes, like.source))
         return self._nodes[-1].outputs
 
+    def keep(self, node: Node, inputs: Sequence[Value]) -> tuple[Value, ...]:
+        """The same node on these operands. Nodes never change, so graphs may share one."""
+        if tuple(inputs) != node.inputs:
+            if [x.type for x in inputs] != [x.type for x in node.inputs]:
+                return self.add(node.op, inputs, node, **node.attributes)
+            old, node = node, Node(node.op, tuple(inputs), node.attributes, node.source)
+            node.outputs = tuple([Value(x.type, node) for x in old.outputs])
+        self._nodes.append(node)
+        return node.outputs
+
     def cast(self, value: Value, dtype: DType, like: Node, **options: object) -> Value:
         if value.dtype is dtype:
             return value
@@ -36,9 +46,7 @@ class Rewriter:
         return graph
 
     def renamed(self, value: Value) -> Value:
-        if value not in self._new:
-            self._new[value] = self._leaf(value)
-        return self._new[value]
+        return self._new.get(value) or self._new.setdefault(value, self._leaf(value))
 
 
 def live_nodes(graph: Graph) -> list[Node]:

@@ -47,8 +47,10 @@ def simplify(graph: Graph, folded: dict[object, Value]) -> Graph:
             return inputs
         key = (op, *inputs, repr(attributes) if op != "call" else node)  # repr keeps -0.0 apart from 0.0
         if key not in seen:
-            seen[key] = rewriter.add(op, inputs, node, **attributes)
-            seen[key] = _fold(seen[key], folded)
+            is_same = attributes is node.attributes
+            seen[key] = _fold(
+                rewriter.keep(node, inputs) if is_same else rewriter.add(op, inputs, node, **attributes), folded
+            )
         return seen[key]
 
     return rewriter.run(rule)
@@ -77,6 +79,8 @@ def _fold(outputs: Sequence[Value], folded: dict[object, Value]) -> Sequence[Val
     """
     result, node = outputs[0], outputs[0].producer
     assert node is not None
+    if not all(map(_is_stored, node.inputs)):
+        return outputs
     size = result.type.size
     is_work = CORE[node.op].kind == "elementwise" or node.op in ("concat", "gather", "pad", "reshape")
     if not isinstance(size, int) or not (is_work or (node.op == "transpose" and size <= _WORTH_LAYING_OUT)):
@@ -93,6 +97,12 @@ def _fold(outputs: Sequence[Value], folded: dict[object, Value]) -> Sequence[Val
             return outputs  # it is a view, which costs nothing
         folded[key] = Value(result.type, data=np.asarray(data, order="C"))
     return [folded[key]]
+
+
+def _is_stored(value: Value) -> bool:
+    while value.producer is not None and CORE[value.producer.op].kind == "view":
+        value = value.producer.inputs[0]
+    return value.is_constant or (value.producer is not None and value.producer.op == "literal")
 
 
 def _view_of_constant(value: Value) -> tuple[Array, int, object] | None:

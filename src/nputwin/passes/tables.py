@@ -40,7 +40,7 @@ class Tabulator:
 
         def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
             if (function := ends.get(node.output)) is None:
-                return rewriter.add(node.op, inputs, node, **node.attributes)
+                return rewriter.keep(node, inputs)
             (codes,) = rewriter.add("bitcast", [rewriter.renamed(function.argument)], node, target=dtypes.uint16)
             operands = [self._table(function, node.output), rewriter.cast(codes, dtypes.int64, node)]
             return rewriter.add("gather", operands, node, wrap=False)
@@ -56,7 +56,7 @@ class Tabulator:
         def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
             if node.op == "broadcast":
                 return rewriter.add("broadcast", rewriter.add("reshape", inputs, node, shape=()), node, shape=(_CODES,))
-            return rewriter.add(node.op, inputs, node, **node.attributes)
+            return rewriter.keep(node, inputs)
 
         graph = rewriter.run(rule)
         numbers = [x.data.tobytes() for node in graph.nodes for x in node.inputs if x.data is not None]

@@ -22,7 +22,7 @@ def sink_views(graph: Graph) -> Graph:
         )
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
-        attributes, rank = dict(node.attributes), len(node.output.shape)
+        attributes, rank = node.attributes, len(node.output.shape)
         if node.op == "transpose":
             return [transposed(inputs[0], attributes["order"], node)]
         first, last = (0, rank - 1, *range(1, rank - 1)), (0, *range(2, rank), 1)
@@ -30,7 +30,7 @@ def sink_views(graph: Graph) -> Graph:
         # At rank 3 the two orders are the same, and such a transpose is as likely to lead to the layout that is wanted.
         if is_free and rank >= 4 and any(_made_by(x, "transpose").get("order") == first for x in inputs):
             if node.op == "concat":
-                attributes["axis"] = first[attributes["axis"]]
+                attributes = {"axis": first[attributes["axis"]]}
             (result,) = rewriter.add(node.op, [transposed(x, last, node) for x in inputs], node, **attributes)
             return [transposed(result, first, node)]
         if node.op == "cast" and (view := inputs[0].producer) is not None and view.op in ("reshape", "broadcast"):
@@ -39,7 +39,7 @@ def sink_views(graph: Graph) -> Graph:
                 return rewriter.add(
                     view.op, rewriter.add("cast", view.inputs, node, **attributes), view, **view.attributes
                 )
-        return rewriter.add(node.op, inputs, node, **attributes)
+        return rewriter.keep(node, inputs)
 
     return rewriter.run(rule)
 

@@ -24,7 +24,7 @@ def lay_out(graph: Graph) -> Layouts:
     rewriter, of_views = Rewriter(graph), dict[Value, Access]()
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
-        outputs = rewriter.add(node.op, inputs, node, **node.attributes)
+        outputs = rewriter.keep(node, inputs)
         view = outputs[0].producer
         if view is not None and CORE[node.op].kind == "view":
             layout = layout_of_view(view, of_views.get(inputs[0]) or dense(inputs[0]))

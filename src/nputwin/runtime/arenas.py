@@ -18,14 +18,12 @@ _MOST_IDLE_RESULTS = 4
 
 
 class Workspace:
-    """One block: a job, then the table of buffers' addresses, then the threads' scratch and the arena."""
+    """One block: a job, the buffers' addresses, the list of the run's arrays, the threads' scratch and the arena."""
 
     def __init__(self, size_bytes: int) -> None:
         self.memory = aligned_empty((size_bytes,), np.uint8)
         self.words = self.memory.view(np.int64)
-        self.job, self.bases = self.words[: Job.WORDS].data, self.words[Job.WORDS :].data
-        self.places = (0, 0, 0)
-        """Where the prepared plan has its table and its scratch, and the size of a thread's scratch."""
+        self.job, self.arrays = self.words[: Job.WORDS].data, self.words[:0].data
         self.address: int = self.memory.ctypes.data
         self.prepared_for: object = None
 

@@ -10,7 +10,6 @@ from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Bindings, Dim
 from nputwin.graph.limits import require_memory
 from nputwin.jit.compiler import address_of
-from nputwin.jit.memory import write_addresses
 from nputwin.jit.pool import Stretch, shared_pool
 from nputwin.jit.scheduler import Job, Step
 from nputwin.jit.target import host_target
@@ -108,6 +107,7 @@ def _in_lines(size_bytes: int) -> int:
 class BoundPlan:
     def __init__(self, linked: LinkedPlan, bindings: Bindings) -> None:
         self._linked, self._bindings, plan = linked, bindings, linked.plan
+        self._workspaces = linked.engine.workspaces
         self._outputs = [
             (
                 bindings.shape(x.shape),
@@ -116,7 +116,7 @@ class BoundPlan:
             )
             for x in plan.graph.outputs
         ]
-        self._scratch_start = _in_lines(8 * (Job.WORDS + len(linked.buffers)))
+        self._scratch_start = _in_lines(8 * (Job.WORDS + 2 * len(linked.buffers)))
         self._scratch_bytes = _in_lines(max([8, *map(bindings, linked.scratch_sizes)]))
         arena_start = self._scratch_start + self._scratch_bytes * linked.engine.machine.threads
         self._offsets, self._size_bytes = arena_offsets(plan.arena, bindings, arena_start, 64)
@@ -143,32 +143,44 @@ class BoundPlan:
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> list[Array]:
         """Short runs spend most of their time here, so this makes as few calls as it can."""
-        arrays, workspaces = [], self._linked.engine.workspaces
-        for x in inputs:
-            flags = x.flags
-            arrays.append(x if flags.c_contiguous and flags.aligned else x.copy())
-        for number, (shape, dtype, empty) in enumerate(self._outputs):
-            given = outputs[number]
-            is_usable = given is not None and given.shape == shape and given.dtype == dtype and given.flags.carray
-            arrays.append(given if is_usable else empty(shape, dtype))  # type: ignore[arg-type]
-        workspace = workspaces.take(self._size_bytes)
+        workspace = self._workspaces.take(self._size_bytes)
         if workspace.prepared_for is not self:
             self._prepare(workspace)
-        write_addresses(workspace.bases, arrays)
+        arrays, listed, number = [], workspace.arrays, 0
+        for x in inputs:
+            if not ((flags := x.flags).c_contiguous and flags.aligned):
+                x = x.copy()
+            arrays.append(x)
+            listed[number] = id(x)
+            number += 1
+        first_output = number
+        for shape, dtype, empty in self._outputs:
+            y = outputs[number - first_output]
+            if y is None or not ((y.shape, y.dtype) == (shape, dtype) and y.flags.carray):
+                y = empty(shape, dtype)
+            arrays.append(y)
+            listed[number] = id(y)
+            number += 1
         for action in self._actions:
             if isinstance(action, NumPyStep):
                 self._run_in_numpy(action, arrays, workspace)
-            elif fault := shared_pool().run(workspace.job, workspace.address, action, workspace.places):
+            elif fault := shared_pool().run(workspace.job, workspace.address, action):
                 raise self._linked.faults[fault - 1].describe(workspace.job[Job.FOUND], self._bindings)
-        workspaces.give_back(workspace)  # after an error it is dropped instead
-        return arrays[len(inputs) :]
+        self._workspaces.give_back(workspace)  # after an error it is dropped instead
+        return arrays[first_output:]
 
     def _prepare(self, workspace: Workspace) -> None:
-        linked, address = self._linked, workspace.address
-        bases = workspace.words[Job.WORDS : Job.WORDS + len(linked.bases)]
+        linked, address, job = self._linked, workspace.address, workspace.job
+        end, count = Job.WORDS + len(linked.bases), len(linked.plan.graph.inputs) + len(self._outputs)
+        bases, workspace.arrays = workspace.words[Job.WORDS : end], workspace.words[end : end + count].data
         bases[:] = linked.bases
         bases[linked.in_arena] = self._offsets + address
-        workspace.places = (address + 8 * Job.WORDS, address + self._scratch_start, self._scratch_bytes)
+        job[Job.BASES], job[Job.ARRAYS], job[Job.ARRAY_COUNT] = address + 8 * Job.WORDS, address + 8 * end, count
+        job[Job.SCRATCH], job[Job.SCRATCH_BYTES], job[Job.STARTED] = (
+            address + self._scratch_start,
+            self._scratch_bytes,
+            0,
+        )
         workspace.prepared_for = self
 
     def _run_in_numpy(self, step: NumPyStep, arrays: list[Array], workspace: Workspace) -> None:

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nputwin.dialects.inference import Whole
 from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import Call
 from nputwin.errors import LimitExceeded
 from nputwin.formats.dtypes import Array
-from nputwin.graph.core import Value
+from nputwin.graph.core import Graph, Value
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.ops.trace import Precision
@@ -52,7 +53,9 @@ class Program:
         wanted: Sequence[str],
         engine: Engine,
         precision: Mapping[SourceNode, Precision] | None = None,
+        lowered: Whole | None = None,
     ) -> None:
+        self.lowered = lowered
         self.calls, self.constants, self.wanted, self.engine = calls, constants, wanted, engine
         self.precision = precision or {}
         self.planning = fork_safe_lock()
@@ -170,6 +173,18 @@ class _Stage:
 
     def _new_segment(self, inputs: Sequence[Array]) -> _Segment:
         program, engine = self._program, self._program.engine
+        if program.lowered is not None:
+            nodes, values = program.lowered
+            made = {
+                x: values[x]
+                for call in program.calls
+                for x in call.node.outputs
+                if x and program.needs(x, len(program.calls))
+            }
+            whole = Graph([values[name] for name in self.tensors], nodes, list(made.values()))
+            types = {name: PartialType(*value.type) for name, value in made.items()}
+            self._segments = [_Segment(Conditions(), engine.prepare(whole), len(program.calls), types)]
+            return self._segments[0]
         graph, conditions, count, outputs, body = lower_segment(
             (program.calls[position] for position in range(self.start, len(program.calls))),
             lambda name, count: program.needs(name, self.start + count),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from nputwin.dialects.inference import infer_types
+from nputwin.dialects.inference import infer
 from nputwin.dialects.registry import constant_values, resolve
 from nputwin.errors import Error, InvalidInput
 from nputwin.formats.dtypes import Array
@@ -13,7 +13,6 @@ from nputwin.ops.checks import one_of
 from nputwin.ops.trace import Precision
 from nputwin.runtime.arrays import checked_type
 from nputwin.runtime.compiled import CompiledEngine
-from nputwin.runtime.cuda.engine import CudaEngine
 from nputwin.runtime.engine import Engine, StepSummary
 from nputwin.runtime.locks import fork_safe_lock
 from nputwin.runtime.program import Program, out_of_memory
@@ -36,7 +35,11 @@ def make_engine(name: str, threads: int | None, strict: bool = False, device: st
         if device != "cpu":
             raise InvalidInput(f"the {name} engine is NumPy, so device must be 'cpu'")
         return ReferenceEngine(name == "float64", strict)
-    return CudaEngine(strict) if device == "cuda" else CompiledEngine(threads or available_threads(), strict)
+    if device == "cuda":
+        from nputwin.runtime.cuda.engine import CudaEngine
+
+        return CudaEngine(strict)
+    return CompiledEngine(threads or available_threads(), strict)
 
 
 def _kind(value: Any) -> object:
@@ -60,7 +63,7 @@ class Runner:
         self._constants = constant_values(graph.constants)
         try:
             self._calls = {call.node: call for call in resolve(graph.nodes_for(graph.outputs))}
-            self.types = infer_types(list(self._calls.values()), graph.inputs, self._constants)
+            self.types, self._whole = infer(list(self._calls.values()), graph.inputs, self._constants)
         except Error as error:
             raise error._at(graph.origin) from error.__cause__
         self._programs: dict[tuple[str, ...], Program] = {}
@@ -110,7 +113,14 @@ class Runner:
         with self._lock:
             if wanted not in self._programs:
                 calls = [self._calls[node] for node in self.graph.nodes_for(wanted)]
-                self._programs[wanted] = Program(calls, self._constants, wanted, self._engine, self._precision)
+                self._programs[wanted] = Program(
+                    calls,
+                    self._constants,
+                    wanted,
+                    self._engine,
+                    self._precision,
+                    None if self._precision else self._whole,
+                )
             program = self._programs[wanted]
             if len(self._entries) >= _MOST_SIGNATURES:
                 del self._entries[next(iter(self._entries))]

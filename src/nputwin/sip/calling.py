@@ -21,6 +21,11 @@ def pairs(x: Array) -> Array:
     return x[..., None].view(np.float32) if x.dtype.kind == "c" else x
 
 
+def floats(a: Array) -> Array:
+    """A matrix's rows as float32, two for each complex number. It is a copy unless they lie in order."""
+    return np.ascontiguousarray(a).view(np.float32)
+
+
 def from_pairs(x: Array) -> Array:
     return x.view(np.complex64)[..., 0] if x.dtype == np.float32 else x
 
@@ -56,7 +61,7 @@ def run(op_type: str, *inputs: Array, **attributes: Any) -> Array:
     return runner.run(names, arrays)[0]
 
 
-def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes: Any) -> Array:
+def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes: Any) -> Any:
     """The one number that a routine makes of the vectors x, or x and y. Complex ones are packed."""
     key = _shortcuts.key(vectors, routine)
     if shortcut := _shortcuts.get(key):

@@ -6,7 +6,7 @@ import numpy as np
 
 from nputwin.formats.dtypes import Array
 from nputwin.sip.arguments import COMPLEX, REAL, SipError, operands, option, scalar
-from nputwin.sip.calling import from_packed, in_memory_order, packed, pairs, run, update
+from nputwin.sip.calling import floats, from_packed, in_memory_order, packed, pairs, run, update
 from nputwin.sip.vectors import scale
 
 A = TypeVar("A")
@@ -40,8 +40,8 @@ def cgemv(a: Any, x: Any, y: Any = None, *, alpha: complex = 1, beta: complex = 
     else:
         a, x, target = operands("cgemv", COMPLEX, axes, "y", a=a, x=x, y=y)
     (a, transposed), factors = _stored(a, trans), _scalars("cgemv", alpha, beta, "y", y)
-    inputs = [a, x, factors[0], *([target, factors[1]] if factors[1] and target is not None else [])]
-    result = from_packed(run("Gemv", *map(packed, inputs), transposed=transposed, conjugate=trans == "C"))
+    inputs = [x, factors[0], *([target, factors[1]] if factors[1] and target is not None else [])]
+    result = from_packed(run("Gemv", floats(a), *map(packed, inputs), transposed=transposed, conjugate=trans == "C"))
     if target is None:
         return result
     target[...] = result
@@ -50,10 +50,13 @@ def cgemv(a: Any, x: Any, y: Any = None, *, alpha: complex = 1, beta: complex = 
 
 def cgerc(alpha: complex, x: Any, y: Any, a: A) -> A:
     """`a += alpha * outer(x, conj(y))`."""
-    x, y, matrix = map(packed, operands("cgerc", COMPLEX, "m n mn", "a", x=x, y=y, a=a))
+    x, y, matrix = operands("cgerc", COMPLEX, "m n mn", "a", x=x, y=y, a=a)
     matrix, transposed = in_memory_order(matrix)
     if factor := scalar("cgerc", COMPLEX, alpha=alpha):
-        update([matrix], "Gerc", matrix, packed(factor), x, y, transposed=transposed)
+        work = floats(matrix)
+        update([work], "Gerc", work, *map(packed, (factor, x, y)), transposed=transposed)
+        if not matrix.flags.c_contiguous:
+            matrix[...] = work.view(np.complex64)
     return a
 
 
@@ -77,10 +80,11 @@ def ssyr2(alpha: float, x: Any, y: Any, a: A, *, uplo: str = "U") -> A:
 
 
 def _trmv(routine: str, dtype: str, a: Any, x: X, uplo: str, trans: str, diag: str) -> X:
-    a, vector = map(packed, operands(routine, dtype, "nn n", "x", a=a, x=x))
+    a, vector = operands(routine, dtype, "nn n", "x", a=a, x=x)
     a, transposed = _stored(a, option(routine, OPERATIONS, trans=trans))
     lower, unit = _is_lower(routine, uplo) == (trans == "N"), option(routine, ("N", "U"), diag=diag) == "U"
-    vector[...] = run("Trmv", a, vector, lower=lower, unit=unit, transposed=transposed, conjugate=trans == "C")
+    options = {"lower": lower, "unit": unit, "transposed": transposed, "conjugate": trans == "C"}
+    vector[...] = from_packed(run("Trmv", floats(a), packed(vector), **options))
     return x
 
 
@@ -131,8 +135,8 @@ def cgemm(
     work = result if is_direct else result.copy()
     if weight and weight != 1:
         scale(work, weight)
-    floats = work.view(np.float32)
-    update([floats], "Gemm", pairs(a), pairs(b), packed(factor), *([floats] if weight else []), **options)
+    sums = floats(work)
+    update([sums], "Gemm", pairs(a), pairs(b), packed(factor), *([sums] if weight else []), **options)
     if work is not result:
         result[...] = work
     return c

@@ -18,7 +18,7 @@ def _number(result: Array) -> Any:
 
 def sdot(x: Any, y: Any) -> np.float32:
     """The inner product of two float32 vectors."""
-    return _number(reduced("sdot", "Sdot", REAL, x, y))
+    return reduced("sdot", "Sdot", REAL, x, y)[()]
 
 
 def cdotu(x: Any, y: Any) -> np.complex64:
@@ -33,7 +33,7 @@ def cdotc(x: Any, y: Any) -> np.complex64:
 
 def sasum(x: Any) -> np.float32:
     """`sum(abs(x))`."""
-    return _number(reduced("sasum", "Asum", REAL, x))
+    return reduced("sasum", "Asum", REAL, x)[()]
 
 
 def scasum(x: Any) -> np.float32:
@@ -43,7 +43,7 @@ def scasum(x: Any) -> np.float32:
 
 def snrm2(x: Any) -> np.float32:
     """The Euclidean norm of a float32 vector."""
-    return _number(reduced("snrm2", "Nrm2", REAL, x))
+    return reduced("snrm2", "Nrm2", REAL, x)[()]
 
 
 def scnrm2(x: Any) -> np.float32:
@@ -53,12 +53,12 @@ def scnrm2(x: Any) -> np.float32:
 
 def isamax(x: Any) -> np.int32:
     """Where `abs(x)` is first greatest, counted from 1."""
-    return _number(reduced("isamax", "Iamax", REAL, x))
+    return reduced("isamax", "Iamax", REAL, x)[()]
 
 
 def icamax(x: Any) -> np.int32:
     """Where `abs(x.real) + abs(x.imag)` is first greatest, counted from 1."""
-    return _number(reduced("icamax", "Iamax", COMPLEX, x))
+    return reduced("icamax", "Iamax", COMPLEX, x)[()]
 
 
 def scale(x: Array, alpha: Array) -> None:

@@ -8,7 +8,7 @@ from nputwin.dialects.ascend.common import FLOATS, INDICES, dialect, plus, requi
 from nputwin.dialects.ascend.quantising import COUNTS, CUMULATIVE, quantise, quantise_rows, run_at, running_total
 from nputwin.formats import dtypes
 from nputwin.graph import dims
-from nputwin.graph.dims import may_be_at_most, may_equal
+from nputwin.graph.dims import Undecided, may_be_at_most, may_equal
 from nputwin.ops import functions as fn
 from nputwin.ops import spatial
 from nputwin.ops.checks import require, require_choice, require_dtype
@@ -269,6 +269,10 @@ def finalize_routing_v2(
         return chosen if scales is None else chosen * widen(scales)[:, choices, None]
 
     # A few choices are written out, so that each row is read along its length and nothing is stored between.
-    is_few = may_be_at_most(1, k) and may_be_at_most(k, _MOST_UNROLLED)
-    total = reduce(add, map(terms, range(int(k)))) if is_few else fn.reduce_sum(terms(slice(None)), 1)
+    try:
+        choices = int(k)
+    except Undecided:  # at load, and for an export
+        choices = 0
+    is_few = 1 <= choices <= _MOST_UNROLLED
+    total = reduce(add, map(terms, range(choices))) if is_few else fn.reduce_sum(terms(slice(None)), 1)
     return round_to(plus(total, skip1, skip2), rows.dtype)

@@ -68,10 +68,10 @@ class Numbers:
         return Numbers((a * c - b * d, a * d + b * c))
 
 
-def by_blocks(reduce: Callable[..., Tensor], operands: Sequence[Tensor], size: int = BLOCK) -> Tensor:
+def by_blocks(reduce: Callable[..., Tensor], operands: Sequence[Tensor]) -> Tensor:
     """Apply a reduction of the last axis to each block of it, and stack the results. The last block may be empty."""
     *leading, length = operands[0].shape
-    count = length // size
+    count, size = length // BLOCK, BLOCK
     whole = [fn.move_axis(fn.narrow(x, -1, 0, count * size).reshape(*leading, count, size), -2, 0) for x in operands]
     rest = [fn.narrow(x, -1, count * size, length - count * size)[None] for x in operands]
     return fn.concat([reduce(*whole), reduce(*rest)], 0)

@@ -1,29 +1,16 @@
 """Levels 2 and 3. A matrix comes as it lies in memory, with `transposed` set if the routine wants its transpose."""
 
-import itertools
-from collections.abc import Sequence
-
-from nputwin.dialects.sip.common import Numbers, by_blocks, dialect, total
+from nputwin.dialects.sip.common import Numbers, dialect
 from nputwin.formats import dtypes
-from nputwin.graph.dims import Dim, may_be_at_most, may_equal
+from nputwin.graph.dims import Dim, may_equal
 from nputwin.ops import functions as fn
+from nputwin.ops.banded import Band
 from nputwin.ops.checks import may_end_with, may_match, require, require_dtype
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
-
-_STREAMS = 32
-"""Rows that are read side by side when sums run down the columns: no more than a prefetcher follows."""
-
-_PANELS = 8
-_LEAST_PANELLED = 512
+from nputwin.ops.tensor import Tensor, cast, emit, round_to, widen
 
 
 def _oriented(a: Tensor, transposed: bool, axis: int = -1) -> Tensor:
     return fn.move_axis(a, axis, axis - 1) if transposed else a
-
-
-def _require_fit(a: Tensor, x: Tensor, square: bool = False) -> None:
-    fits = a.rank == 2 and may_match(a.shape[1:], x.shape) and (not square or may_equal(*a.shape))
-    require(fits, f"a must be a {'square ' * square}matrix with a column for each element of x", a=a, x=x)
 
 
 def _positions(length: Dim) -> Tensor:
@@ -35,17 +22,42 @@ def _triangle(length: Dim, lower: bool) -> Tensor:
     return columns <= rows if lower else rows <= columns
 
 
-def _times_vector(a: Tensor, x: Tensor, transposed: bool, conjugate: bool, ordered: Sequence[Tensor] = ()) -> Numbers:
-    """Given two `ordered` tensors, only the terms where the first is less count; the rest may be NaN."""
+def _pairs(real: Tensor, imaginary: Tensor) -> Tensor:
+    """Vectors of complex numbers as the floats that they are in memory."""
+    is_first = fn.equal(fn.arange(2), 0)
+    return fn.where(is_first, real[..., None], imaginary[..., None]).reshape(*real.shape[:-1], 2 * real.shape[-1])
 
-    def sums(a: Tensor, x: Tensor, *ordered: Tensor) -> Numbers:
-        terms = Numbers.of(a).conjugate(conjugate) * Numbers.of(x)
-        return (terms.map(lambda term: fn.where(ordered[0] < ordered[1], term, 0)) if ordered else terms).sum()
 
-    if not transposed:
-        return sums(a, x, *ordered)
-    operands = [operand.broadcast_to(a.shape) for operand in (a, x, *ordered)]
-    return total(by_blocks(lambda *blocks: sums(*blocks).stored_as(a.dtype), operands, _STREAMS))
+def _stacked(*vectors: Tensor) -> Tensor:
+    return fn.concat([vector[None] for vector in vectors], 0)
+
+
+def _band(lower: bool, diagonal: bool = True, parts: int = 1) -> Band:
+    """A triangle of a matrix as it lies in memory, whose elements have so many floats."""
+    return Band(parts, None, parts * diagonal) if lower else Band(parts, parts * (not diagonal), None)
+
+
+def _times_vector(a: Tensor, x: Numbers, transposed: bool, conjugate: bool, band: Band) -> Numbers:
+    """A complex matrix is floats, two for each column. It meets two real vectors, so that it is read as it lies."""
+    require_dtype([dtypes.float32], a=a)
+    fits = a.rank == 2 and may_match(x.parts[0].shape, (a.shape[0] if transposed else a.shape[1] // len(x.parts),))
+    require(fits, "a must be a matrix with a column for each element of x", a=a, x=x.parts[0])
+    x = x.conjugate(conjugate)  # conj(a) x is the conjugate of a conj(x)
+    if len(x.parts) == 1:
+        return Numbers((emit("band_product", a, x.parts[0][None], down=transposed, band=band)[0],))
+    real, imaginary = x.parts
+    if transposed:
+        sums = emit("band_product", a, _stacked(real, imaginary), down=True, band=band)
+        by_real, by_imaginary = (
+            fn.narrow(sums[n], 0, 0, a.shape[1] // 2 * 2).reshape(a.shape[1] // 2, 2) for n in (0, 1)
+        )
+        parts = (by_real[:, 0] - by_imaginary[:, 1], by_real[:, 1] + by_imaginary[:, 0])
+    else:
+        require(may_equal(a.shape[1], 2 * real.shape[0]), "a complex matrix must have two floats for each column", a=a)
+        vectors = _stacked(_pairs(real, -imaginary), _pairs(imaginary, real))
+        sums = emit("band_product", a, vectors, down=False, band=band)
+        parts = (sums[0], sums[1])
+    return Numbers(parts).conjugate(conjugate)
 
 
 @dialect.operator("Gemv")
@@ -53,49 +65,44 @@ def gemv(
     a: Tensor, x: Tensor, alpha: Tensor, y: Tensor | None = None, beta: Tensor | None = None, *,
     transposed: bool = False, conjugate: bool = False,
 ) -> Tensor:  # fmt: skip
-    """`alpha * a @ x + beta * y`. Each is float32 or packed complex."""
-    _require_fit(a := _oriented(a, transposed), x)
+    """`alpha * a @ x + beta * y`. a is floats, and the others are float32 or packed complex."""
     require((y is None) == (beta is None), "y and beta must be given together")
-    result = _times_vector(a, x, transposed, conjugate) * Numbers.of(alpha)
-    return (result if y is None or beta is None else result + Numbers.of(y) * Numbers.of(beta)).stored_as(a.dtype)
+    result = _times_vector(a, Numbers.of(x), transposed, conjugate, Band()) * Numbers.of(alpha)
+    return (result if y is None or beta is None else result + Numbers.of(y) * Numbers.of(beta)).stored_as(x.dtype)
 
 
 @dialect.operator("Trmv")
 def trmv(
     a: Tensor, x: Tensor, *, lower: bool, unit: bool = False, transposed: bool = False, conjugate: bool = False
 ) -> Tensor:
-    """A triangle of a, taken after any transposing, times x. Rows go in panels, which skip most of the other half."""
-    _require_fit(a := _oriented(a, transposed), x, square=True)
-    (length,), results = x.shape, []
-    count, positions = 1 if may_be_at_most(length, _LEAST_PANELLED - 1) else _PANELS, _positions(length)
-    for top, bottom in itertools.pairwise([*(length // count * panel for panel in range(count)), length]):
-        rows, columns = (top, bottom - top), (0, bottom) if lower else (top, length - top)
-        row, column = fn.narrow(positions, 0, *rows)[:, None], fn.narrow(positions, 0, *columns)
-        ordered = (column, row + int(not unit)) if lower else (row - int(not unit), column)
-        panel = fn.narrow(fn.narrow(a, 0, *rows), 1, *columns)
-        sums = _times_vector(panel, fn.narrow(x, 0, *columns), transposed, conjugate, ordered)
-        results.append((sums + Numbers.of(fn.narrow(x, 0, *rows)) if unit else sums).stored_as(a.dtype))
-    return fn.concat(results, 0)
+    """A triangle of a, taken after any transposing, times x. a is floats, and x is float32 or packed complex."""
+    vector = Numbers.of(x)
+    sums = _times_vector(a, vector, transposed, conjugate, _band(lower != transposed, not unit, len(vector.parts)))
+    require(may_match(sums.parts[0].shape, x.shape), "a must be square", a=a)
+    return (sums + vector if unit else sums).stored_as(x.dtype)
+
+
+def _updated(a: Tensor, down: Tensor, across: Tensor, band: Band) -> Tensor:
+    require_dtype([dtypes.float32], a=a, down=down, across=across)
+    fits = down.rank == across.rank == 2 and may_match(a.shape, (down.shape[1], across.shape[1]))
+    require(fits, "a must have a row or a column for each element of the vectors", a=a)
+    return emit("band_update", a, down, across, band=band)
 
 
 @dialect.operator("Gerc")
 def gerc(a: Tensor, alpha: Tensor, x: Tensor, y: Tensor, *, transposed: bool = False) -> Tensor:
-    """`a + alpha * outer(x, conj(y))` in packed complex64, laid out as a is."""
-    _require_fit(_oriented(a, transposed), y)
-    _require_fit(_oriented(a, not transposed), x)
+    """`a + alpha * outer(x, conj(y))`, laid out as a is. a is floats, and the others are packed complex64."""
+    require_dtype([dtypes.uint64], x=x, y=y)
     left, right = Numbers.of(x) * Numbers.of(alpha), Numbers.of(y).conjugate()
-    down, across = (right, left) if transposed else (left, right)
-    return (Numbers.of(a) + down.map(lambda part: part[:, None]) * across).stored_as(a.dtype)
+    down, (real, imaginary) = (right.parts, left.parts) if transposed else (left.parts, right.parts)
+    return _updated(a, _stacked(*down), _stacked(_pairs(real, imaginary), _pairs(-imaginary, real)), Band())
 
 
 @dialect.operator("Syr")
 def syr(a: Tensor, alpha: Tensor, x: Tensor, y: Tensor | None = None, *, lower: bool) -> Tensor:
     """a with `alpha * outer(x, x)` added to one triangle; given y, `alpha * (outer(x, y) + outer(y, x))`."""
-    require_dtype([dtypes.float32], a=a, alpha=alpha, x=x, y=y)
-    _require_fit(a, x, square=True)
-    scaled = (alpha * x)[:, None]
-    change = scaled * x if y is None else scaled * y + (alpha * y)[:, None] * x
-    return fn.where(_triangle(a.shape[0], lower), a + change, a)
+    vectors = [x] if y is None else [x, y]
+    return _updated(a, alpha * _stacked(*vectors), _stacked(*reversed(vectors)), _band(lower))
 
 
 @dialect.operator("Trmm")

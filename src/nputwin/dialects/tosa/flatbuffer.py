@@ -74,6 +74,9 @@ def _from_json(item: Any, kind: Any, field: str) -> Any:
     raise ValueError(f"{field} cannot be {item!r:.60}")
 
 
+_LAYOUTS = {code: struct.Struct(f"<{code}") for code in "?bBhHiIqQfd"}
+
+
 class _Decoder:
     def __init__(self, data: memoryview) -> None:
         self._data = data
@@ -86,7 +89,8 @@ class _Decoder:
 
     def _number(self, at: int, code: str, field: str) -> Any:
         self._spend(1)
-        return struct.unpack(f"<{code}", self._span(at, struct.calcsize(code), field))[0]
+        layout = _LAYOUTS[code]
+        return layout.unpack(self._span(at, layout.size, field))[0]
 
     def _spend(self, work: int) -> None:
         self._allowance -= work

@@ -27,14 +27,13 @@ from nputwin.kernels.loops import LANES, each_position, unravel
 from nputwin.kernels.point import Point
 from nputwin.kernels.winograd.transforms import INTEGER_SCALE, Backward, Forward
 from nputwin.kernels.winograd.weights import transformed
+from nputwin.passes.integers import largest_magnitude
 
 _WIDTH = 64
 """Output channels in a task."""
 _MOST_TILES = {2: 60, 4: 30}
 _SMALL_IMAGE = 100
 """Positions below which there are too few large tiles to pay for reading their larger weights."""
-_LARGEST_INPUT = 383
-"""An 8-bit value less an 8-bit zero point, which is all that integer convolutions take."""
 _SKEW = 32
 """Elements between planes, which keep them out of each other's cache sets."""
 
@@ -54,10 +53,11 @@ class Winograd:
         if matrix is None or int(x.shape[-1]) % LANES or min(int(x.shape[-1]), int(outputs)) < 2 * LANES:
             return f"it takes constant weights for a multiple of {LANES} channels, and at least {2 * LANES} outputs"
         if (x.dtype, group.anchor.node.output.dtype) == (dtypes.int16, dtypes.int32):
-            data = matrix()
-            largest = max(int(data.max()), -int(data.min()))
-            fits = largest <= _LARGEST_INPUT and INTEGER_SCALE**2 * largest * _LARGEST_INPUT * len(data) < 2**31
-            return None if fits else "its scaled sums might overflow"
+            data, input_bound = matrix(), largest_magnitude(x)
+            weight_bound = max(int(data.max()), -int(data.min()))
+            fits = max(4 * input_bound, 9 * weight_bound) < 2**15  # what the transforms add up
+            fits = fits and INTEGER_SCALE**2 * input_bound * weight_bound * len(data) < 2**31
+            return None if fits else "its transformed operands or its scaled sums might overflow"
         is_float32 = x.dtype is weights.dtype is dtypes.float32
         return None if is_float32 and not self.strict else "it rounds otherwise than the plain sum"
 

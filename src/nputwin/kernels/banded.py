@@ -1,0 +1,155 @@
+"""`banded`: one pass over a band of a matrix, to multiply it by a few vectors or to add their outer products.
+
+Memory is the limit, so several rows are read side by side, and nothing outside the band is touched.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import add
+from typing import Literal
+
+from nputwin.formats import dtypes
+from nputwin.graph import dims
+from nputwin.jit.function import Function, Strip
+from nputwin.jit.memory import Pointer
+from nputwin.jit.target import Target
+from nputwin.jit.vector import Vector, at_least, at_most, fma
+from nputwin.kernels.family import Kernel, Launch, Machine, Strided, Tiling, Word
+from nputwin.kernels.group import Group
+from nputwin.kernels.loops import LANES
+
+NAME = "banded"
+
+Work = Literal["along", "down", "update"]
+_Sweep = Iterator[tuple[Sequence[int], Strip]]
+
+_ROWS = 4
+_TASK_ELEMENTS = 1 << 18
+_LEAST_COLUMNS = 1024
+
+
+def supports(group: Group) -> str | None:
+    if group.anchor is None or group.anchor.node.op not in ("band_product", "band_update"):
+        return "it takes only the band of a matrix"
+    return None if all(x.strides[-1] in (0, 1) for x in group.anchor.operands) else "rows must be contiguous"
+
+
+def tile(group: Group, machine: Machine) -> list[Launch]:
+    assert group.anchor is not None
+    node, tiling = group.anchor.node, Tiling()
+    (rows, columns), (slope, start, stop), count = (
+        node.inputs[0].shape,
+        node.attributes["band"],
+        node.inputs[1].shape[0],
+    )
+    work: Work = "update" if node.op == "band_update" else "down" if node.attributes["down"] else "along"
+    if work == "down":  # each task owns some sums from first to last, so no order of addition depends on the threads
+        share = columns // (4 * machine.threads) if machine.threads > 1 else columns
+        size = dims.round_up(dims.maximum(share, _LEAST_COLUMNS), LANES)
+        tasks, cycles = dims.ceil_div(columns, size), rows * dims.minimum(size, columns)
+    else:
+        size = dims.round_up(_TASK_ELEMENTS // dims.maximum(columns, 1) + 1, _ROWS)
+        tasks, cycles = dims.ceil_div(rows, size), columns * dims.minimum(size, rows)
+    edges = (-slope * rows if start is None else start, columns if stop is None else stop)
+    places = tuple(map(tiling.strided, (*group.anchor.operands, group.stores[0][1])))
+    routine = Banded(work, int(count), places, tiling.words_for([rows, columns, size, slope, *edges]))
+    return [Launch(routine, tiling, tasks, cycles // 2)]
+
+
+@dataclass(frozen=True)
+class Banded:
+    work: Work
+    vectors: int
+    places: tuple[Strided, ...]
+    """The matrix, the vectors and the result."""
+    sizes: tuple[Word, ...]
+
+    def emit(self, target: Target) -> Function:
+        k = Kernel(target)
+        rows, columns, size, slope, start, stop = map(k.read, self.sizes)
+        first, last, zero = k.task * size, k.task * size + size, k.constant(0)
+        is_down = self.work == "down"
+        top, bottom = (zero, rows) if is_down else (first, at_most(last, rows))
+        left, right = (first, at_most(last, columns)) if is_down else (zero, columns)
+
+        def edges(row: Vector) -> list[Vector]:
+            return [at_most(at_least(slope * row + edge, left), right) for edge in (start, stop)]
+
+        def lines(place: Strided) -> list[Pointer]:
+            return [place.at(k, [k.constant(number)]) for number in range(self.vectors)]
+
+        def sweep(block: Sequence[Vector]) -> _Sweep:
+            """Each strip of these rows' bands, with the numbers of the rows that take it together."""
+            starts, stops = zip(*map(edges, block), strict=True)
+            shared = (starts[-1], at_least(stops[0], starts[-1]))
+            yield from ((range(len(block)), strip) for strip in k.strips(*shared, LANES))
+            for n in range(len(block)) if len(block) > 1 else ():
+                for begin, end in ((starts[n], at_most(shared[0], stops[n])), (shared[1], stops[n])):
+                    with k.loop(begin, end, LANES) as column:
+                        yield [n], Strip(column, LANES, at_most(end - column, LANES))
+
+        for sums in lines(self.places[-1]) if is_down else ():
+            for strip in k.strips(left, right, LANES):
+                (sums + strip.start).store_strip(strip, k.constant(0, dtypes.float32))
+        whole = bottom - (bottom - top) % _ROWS
+        for begin, end, count in ((top, whole, _ROWS), (whole, bottom, 1)):
+            with k.loop(begin, end, count) as row:
+                block = [row + n for n in range(count)]
+                getattr(self, f"_{self.work}")(k, block, sweep(block), *map(lines, self.places[1:]))
+        if self.work == "update":
+            self._copy_outside(k, top, bottom, columns, edges)
+        k.finish()
+        return k
+
+    def _load(self, k: Kernel, row: Vector, strip: Strip) -> Vector:
+        """Also asks for the next block's row, whose start no processor foresees."""
+        (self.places[0].at(k, [row + _ROWS]) + strip.start).prefetch()
+        return (self.places[0].at(k, [row]) + strip.start).load_strip(strip)
+
+    def _along(self, k: Kernel, block: list[Vector], strips: _Sweep, x: list[Pointer], y: list[Pointer]) -> None:
+        sums = [[k.variable(k.constant(0, dtypes.float32, LANES // 2)) for _ in x] for _ in block]
+        for numbers, strip in strips:
+            factors = [_halves((vector + strip.start).load_strip(strip)) for vector in x]
+            for n in numbers:
+                elements = _halves(self._load(k, block[n], strip))
+                for total, factor in zip(sums[n], factors, strict=True):
+                    total.value = fma(elements[1], factor[1], fma(elements[0], factor[0], total.value))
+        for row, totals in zip(block, sums, strict=True):
+            for result, total in zip(y, totals, strict=True):
+                (result + row).store(total.value.fold(add))
+
+    def _down(self, k: Kernel, block: list[Vector], strips: _Sweep, x: list[Pointer], y: list[Pointer]) -> None:
+        factors = [[(vector + row).load() for row in block] for vector in x]
+        for numbers, strip in strips:
+            elements = {n: self._load(k, block[n], strip) for n in numbers}
+            for result, factor in zip(y, factors, strict=True):
+                total = (result + strip.start).load_strip(strip)
+                for n in numbers:
+                    total = fma(elements[n], factor[n], total)
+                (result + strip.start).store_strip(strip, total)
+
+    def _update(
+        self, k: Kernel, block: list[Vector], strips: _Sweep, u: list[Pointer], v: list[Pointer], _: list[Pointer]
+    ) -> None:
+        factors = [[(vector + row).load() for vector in u] for row in block]
+        for numbers, strip in strips:
+            others = [(vector + strip.start).load_strip(strip) for vector in v]
+            for n, total in [(n, self._load(k, block[n], strip)) for n in numbers]:
+                for factor, other in zip(factors[n], others, strict=True):
+                    total = fma(factor, other, total)
+                (self.places[-1].at(k, [block[n]]) + strip.start).store_strip(strip, total)
+
+    def _copy_outside(
+        self, k: Kernel, top: Vector, bottom: Vector, columns: Vector, edges: Callable[[Vector], list[Vector]]
+    ) -> None:
+        """Unless the matrix is updated in place."""
+        source, result = (k.pointer(place.address).address for place in (self.places[0], self.places[-1]))
+        with k.when(source.differs(result)), k.loop(top, bottom) as row:
+            start, stop = edges(row)
+            for span in ((k.constant(0), start), (stop, columns)):
+                for strip in k.strips(*span, LANES):
+                    (self.places[-1].at(k, [row]) + strip.start).store_strip(strip, self._load(k, row, strip))
+
+
+def _halves(x: Vector) -> list[Vector]:
+    return [x.shuffle(range(first, first + LANES // 2)) for first in (0, LANES // 2)]
