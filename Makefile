@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test models conformance fuzz soak package same-bits lint bench
+.PHONY: demo test models conformance trials fuzz soak package same-bits lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -14,6 +14,9 @@ models: .venv/installed-dev
 
 conformance: .venv/installed-dev .venv-tosa/installed
 	$(BIN)/python -m tests.tosa.conformance
+
+trials: .venv/installed-dev
+	$(BIN)/python -m tests.compare.trials
 
 fuzz: .venv/installed-dev .venv-tosa/installed
 	$(BIN)/python -m tests.fuzz
