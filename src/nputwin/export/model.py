@@ -2,12 +2,14 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import onnx
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped,unused-ignore]
 from onnx import helper, numpy_helper
 
 from nputwin.dialects.files import read_model
-from nputwin.errors import Error, Unsupported
+from nputwin.errors import Error, InvalidModel, Unsupported
 from nputwin.export import standard
 from nputwin.export.builder import Builder
 from nputwin.export.scope import Scope
@@ -33,17 +35,32 @@ def _original(model: object) -> onnx.ModelProto:
     """The file as it was written, for its nodes and metadata."""
     original = onnx.ModelProto()
     if isinstance(model, str | os.PathLike):
-        original = onnx.load(Path(model), format="protobuf", load_external_data=False)
-        del original.graph.initializer[:]
-        onnx.load_external_data_for_model(original, str(Path(model).absolute().parent))
+        try:
+            original = onnx.load(Path(model), format="protobuf", load_external_data=False)
+            del original.graph.initializer[:]
+            onnx.load_external_data_for_model(original, str(Path(model).absolute().parent))
+        except (DecodeError, onnx.checker.ValidationError, TypeError, ValueError, OSError) as error:
+            raise Unsupported(f"the onnx package cannot read it to copy its nodes: {error}") from None
     elif isinstance(model, onnx.ModelProto):
         original.CopyFrom(model)
     elif isinstance(model, bytes | bytearray | memoryview):
         original.ParseFromString(bytes(model))
+    _require_text(original)
     for entry in (*original.opset_import, *original.graph.node):
         if entry.domain == "ai.onnx":
             entry.domain = ""
     return original
+
+
+def _require_text(message: Any) -> None:
+    """Protobuf reads a string that is not UTF-8 as bytes, and will not write it."""
+    for field, value in message.ListFields():
+        if field.type in (field.TYPE_STRING, field.TYPE_MESSAGE):
+            for item in [value] if isinstance(value, str | bytes | Message) else value:
+                if isinstance(item, bytes):
+                    raise InvalidModel(f"the {field.name} {item!r:.80} is not UTF-8 text, so it cannot be written")
+                if isinstance(item, Message):
+                    _require_text(item)
 
 
 def _write(source: SourceGraph, original: onnx.ModelProto) -> onnx.ModelProto:

@@ -64,6 +64,7 @@ def windows(x: Array, *, strides: tuple[int, ...], dilations: tuple[int, ...], s
     """`[batch, *spatial, channels]` as `[batch, *positions, *kernel, channels]`. Every window lies inside x."""
     spatial = x.strides[1:-1]
     steps = [step * factor for factors in (strides, dilations) for step, factor in zip(spatial, factors, strict=True)]
+    steps = [step * (n > 1) for step, n in zip(steps, shape[1:-1], strict=True)]  # one never taken may pass 64 bits
     return np.lib.stride_tricks.as_strided(x, shape, (x.strides[0], *steps, x.strides[-1]), writeable=False)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from nputwin.ops import functions as fn
 from nputwin.ops import neural
 from nputwin.ops.tensor import Tensor
+from nputwin.ops.unrolling import unrolled
 
 Function = Callable[[Tensor], Tensor]
 State = Sequence[Tensor]
@@ -91,7 +92,7 @@ def unroll(
     Past its length, a sequence keeps its state and gives zeros. The plan is tied to the number of steps.
     """
     steps, outputs = int(projected.shape[0]), {}
-    for step in range(steps)[:: -1 if backwards else 1]:
+    for step in unrolled(range(steps)[:: -1 if backwards else 1]):
         new = cell(projected[step], state)
         if lengths is None:
             outputs[step], state = new[0], new
