@@ -106,6 +106,11 @@ def _products(random: np.random.Generator) -> Iterator[Case]:
     layers = [f"ConvInteger<{padded}>(x, w, z)", f"QLinearConv<group = 19, {padded}>(x, s, z, each, s, z, s, z)"]
     weights = {"w": codes(70, 19, 3, 3), "each": codes(19, 1, 3, 3)}
     yield _case("8-bit convolutions", {"x": codes(2, 19, 23, 21)}, layers, **weights, **scales)
+    x, w = codes(1, 48, 13, 9), codes(70, 48, 3, 3)
+    yield _case("a wide 8-bit convolution", {"x": x}, [f"ConvInteger<{padded}>(x, w)"], w=w)
+    for down in (0, 1):
+        feed = {"a": floats(203, 406), "x": floats(203, 2).view(np.uint64)[:, 0]}
+        yield f"a triangle, transposed {down}", *one_node("Trmv", feed, domain="sip", lower=1, transposed=down)
     heads = {name: floats(2, 3, 75, 24) for name in "qkv"}
     yield _case("attention", heads, ["Attention<is_causal = 1>(q, k, v)"])
 

@@ -14,9 +14,11 @@ import numpy as np
 import pytest
 
 import nputwin
+from nputwin.formats import dtypes
 from nputwin.jit import compiler
-from nputwin.jit.target import Target, x86_level
+from nputwin.jit.target import X86_LEVELS, Target, x86_level
 from nputwin.kernels.family import Callee
+from nputwin.kernels.gemm.micro import Multiply
 from nputwin.runtime import compiled
 from tests.support import assert_same_bits, one_node, parse
 
@@ -92,6 +94,21 @@ def test_each_target_gets_its_own_registers(target, register, absent, monkeypatc
         )
     assembly = "".join(compiler.compile_function(routine.emit(target), assembly=True).decode() for routine in routines)
     assert re.search(register, assembly) and not re.search(absent, assembly)
+
+
+@pytest.mark.parametrize(
+    ("triple", "features", "instruction"),
+    [
+        ("x86_64", X86_LEVELS["x86-64-v4"], "vpmaddwd.*%zmm"),
+        ("x86_64", (*X86_LEVELS["x86-64-v4"], "avx512vnni"), "vpdpwssd.*%zmm"),
+        ("x86_64", (*X86_LEVELS["x86-64-v3"], "avxvnni"), "vpdpwssd.*%ymm"),
+        ("aarch64", (), r"smull2\s"),
+    ],
+)
+def test_each_target_gets_its_own_integer_product(triple, features, instruction):
+    target = Target(f"{triple}-unknown-linux-gnu", "generic", features)
+    function = Multiply(dtypes.int32, dtypes.int16, dtypes.int32, True, "pairs").emit(target)
+    assert re.search(instruction, compiler.compile_function(function, assembly=True).decode())
 
 
 def test_threads_that_share_a_session_get_the_bits_that_one_gets():

@@ -184,3 +184,15 @@ def test_a_repeated_run_still_follows_names_order_and_layout(engine):
         assert session.run(["y", "y"], {"a": a.astype(">f4"), "b": b, "i": np.int64([0])})[1].tolist() == [4, 5, 6]
     with refusal(nputwin.InvalidInput, "Gather", "index 3"):
         session.run(None, {"a": a, "b": b, "i": np.int64([3])})
+
+
+@pytest.mark.cpu_only
+def test_a_large_result_is_reused_only_after_its_last_view_is_gone():
+    session, x = nputwin.InferenceSession(parse("(float[n] x) => (y) { y = Neg (x) }")), np.ones(1 << 21, np.float32)
+    first = session.run(None, {"x": x})[0]
+    address, tail = first.ctypes.data, first[-5:].view(np.int32)
+    del first
+    second = session.run(None, {"x": 2 * x})[0]
+    assert second.ctypes.data != address and (tail.view(np.float32) == -1).all()
+    del tail
+    assert session.run(None, {"x": x})[0].ctypes.data == address
