@@ -102,7 +102,7 @@ def test_each_target_gets_its_own_registers(target, register, absent, monkeypatc
         ("x86_64", X86_LEVELS["x86-64-v4"], "vpmaddwd.*%zmm"),
         ("x86_64", (*X86_LEVELS["x86-64-v4"], "avx512vnni"), "vpdpwssd.*%zmm"),
         ("x86_64", (*X86_LEVELS["x86-64-v3"], "avxvnni"), "vpdpwssd.*%ymm"),
-        ("aarch64", (), r"smull2\s"),
+        ("aarch64", (), "smlal"),
     ],
 )
 def test_each_target_gets_its_own_integer_product(triple, features, instruction):
@@ -148,7 +148,7 @@ def interrupt_a_run_of_hours():
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
-        session.run(None, {"x": [1.0], "s": [1 << 26, 1 << 22]})
+        session.run(None, {"x": [1.0], "s": [1 << 22, 1 << 22]})
     assert session.run(None, {"x": [1.0], "s": [2, 1 << 22]})[0].tolist() == [[1 << 23]] * 2
 
 

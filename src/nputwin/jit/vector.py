@@ -193,10 +193,11 @@ def fma(a: Like, b: Like, c: Like) -> Vector:
 def add_pair_products(a: Vector, b: Vector, total: Vector, target: Target) -> Vector:
     """Each int32 lane of a and b holds two int16. Add both of their products to `total`."""
     builder, halves = a.builder, [x.reinterpreted(dtypes.int16) for x in (a, b)]
-    if not target.is_x86:  # this is `smull`, `smull2` and `addp` on Arm
-        products = halves[0].to(dtypes.int32) * halves[1].to(dtypes.int32)
-        even, odd = (products.shuffle(range(first, 2 * a.lanes, 2)) for first in (0, 1))
-        return pinned(total + (even + odd), target)
+    if not target.is_x86:  # each half is one `smlal` on Arm
+        for first in (0, 1):
+            x, y = (half.shuffle(range(first, half.lanes, 2)).to(dtypes.int32) for half in halves)
+            total = pinned(total + x * y, target)
+        return total
     if target.has_vnni:
         name = f"x86.avx512.vpdpwssd.{32 * a.lanes}"
         return a.like(intrinsic(builder, name, [], a.ir.type, total.ir, a.ir, b.ir))
