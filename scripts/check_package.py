@@ -17,9 +17,11 @@ import zipfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from benchmarks.minilm import feed_of, model_path
 from benchmarks.peers import onnx_runtime
+from tests.support import parse
 
 ROOT = Path(__file__).resolve().parent.parent
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
@@ -31,7 +33,7 @@ assert nputwin.__file__.startswith(sys.prefix), nputwin.__file__
 for module in pkgutil.walk_packages(nputwin.__path__, "nputwin."):
     if module.name != "nputwin.__main__":
         importlib.import_module(module.name)
-print("Python", platform.python_version(), *(f"{x} {importlib.metadata.version(x)}" for x in sys.argv[1:]), sep=", ")
+print(f"Python {platform.python_version()}", *(f"{x} {importlib.metadata.version(x)}" for x in sys.argv[1:]), sep=", ")
 """
 
 
@@ -76,6 +78,9 @@ def use(programs: Path, folder: Path, expected: np.ndarray) -> None:
     decoder = "build/demo/decoder.onnx"
     for arguments in (["--help"], ["run", "--help"], ["inspect", decoder], ["lower", decoder, "-o", "plain.onnx"]):
         run(nputwin, *arguments, folder=folder)
+    onnx.save(parse("(float[n] x) => (y) { y = Softmax(x) }"), folder / "small.onnx")
+    np.save(folder / "x", expected[0, 0])
+    run(nputwin, "compare", "small.onnx", "-i", "x=x.npy", "--against=compiled", "--html=report.html", folder=folder)
     run(programs / "nputwin-tosa", "--help", folder=folder)
 
 

@@ -8,6 +8,7 @@ import sys
 import numpy as np
 
 import nputwin
+from nputwin.graph import dims
 from tests.support import parse
 
 WEIGHTS = np.random.default_rng(0).standard_normal((8, 8), np.float32)
@@ -79,6 +80,17 @@ def new_sessions():
 
 WORKLOADS = {attention: 60_000, shapes_from_data: 25_000, refusals: 10_000, new_plans: 3_000, new_sessions: 2_000}
 """Each one's share of the long form."""
+SLACK_BLOCKS = 1_000
+"""Which plans happen to be kept makes a difference of some hundreds."""
+
+
+def blocks():
+    """Python's live objects, which show a leak even while it fits in pages that the process already has."""
+    for function in vars(dims).values():  # these caches are bounded, but take thousands of runs to fill
+        if hasattr(function, "cache_clear"):
+            function.cache_clear()
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+    return sys.getallocatedblocks()
 
 
 def readings(workload, runs, measure, count):
@@ -96,11 +108,12 @@ def main():
     from benchmarks.scaling import peak_megabytes
 
     growing = False
-    print("Peak resident megabytes after each quarter of the runs")
+    print("Peak resident megabytes and live blocks, halfway and at the end")
     for workload, runs in WORKLOADS.items():
-        megabytes = readings(workload, runs, peak_megabytes, 4)
-        growing |= (grows := megabytes[-1] > megabytes[1] + 2)
-        print(f"{workload.__name__:18}{runs:8,}", *(f"{x:7.1f}" for x in megabytes), "GROWS" * grows, flush=True)
+        middle, end = readings(workload, runs, lambda: (peak_megabytes(), blocks()), 2)
+        growing |= (grows := end[0] > middle[0] + 2 or end[1] > middle[1] + SLACK_BLOCKS)
+        figures = f"{middle[0]:8.1f}{end[0]:8.1f}{middle[1]:12,}{end[1]:12,}"
+        print(f"{workload.__name__:18}{runs:8,} runs{figures}", "GROWS" * grows, flush=True)
     sys.exit(growing)
 
 

@@ -17,7 +17,7 @@ def unaligned(x):
 
 
 def big_endian(x):
-    return x.byteswap().view(x.dtype.newbyteorder(">"))
+    return x.astype(x.dtype.newbyteorder(">"))
 
 
 def in_a_record(x):
@@ -77,6 +77,13 @@ def test_out_may_have_any_layout(name, engine):
     out = LAYOUTS[name](x)
     nputwin.InferenceSession(one_node("Neg", {"x": x})[0], engine=engine).run(None, {"x": x}, out={"y0": out})
     assert_same_bits(out, -x)
+
+
+def test_out_may_be_a_torch_tensor(engine):
+    x = np.float32([1, 2, 3])
+    out = torch.zeros(3)
+    nputwin.InferenceSession(one_node("Neg", {"x": x})[0], engine=engine).run(None, {"x": x}, out={"y0": out})
+    assert out.tolist() == [-1, -2, -3]
 
 
 def test_a_torch_view_that_defers_a_sign_is_refused():

@@ -1,20 +1,9 @@
-"""The short form of soak.py. It counts Python's blocks, which unlike resident memory do not depend on the allocator."""
-
-import sys
+"""The short form of soak.py."""
 
 import pytest
 
-from nputwin.graph import dims
 from nputwin.runtime import program, runner
-from tests.runtime.soak import WORKLOADS, readings
-
-
-def blocks():
-    for function in vars(dims).values():  # these caches are bounded, but take thousands of runs to fill
-        if hasattr(function, "cache_clear"):
-            function.cache_clear()
-    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
-    return sys.getallocatedblocks()
+from tests.runtime.soak import SLACK_BLOCKS, WORKLOADS, blocks, readings
 
 
 @pytest.mark.cpu_only
@@ -24,4 +13,4 @@ def test_runs_over_ever_new_shapes_leave_memory_flat(workload, monkeypatch):
         monkeypatch.setattr(module, bound, 8)
     runs = 600 if WORKLOADS[workload] >= 10_000 else 120
     _, middle, end = readings(workload, runs, blocks, 3)
-    assert end - middle < 1_000  # which plans are kept makes a difference of some hundreds
+    assert end - middle < SLACK_BLOCKS

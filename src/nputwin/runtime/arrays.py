@@ -69,14 +69,18 @@ def type_of(value: Any, expected: PartialType) -> PartialType:
 
 
 def _from_dlpack(item: Any) -> Array:
-    """NumPy refuses narrow floats over DLPack, so PyTorch's cross as integers of the same size."""
+    """PyTorch hands over its own tensors, since what NumPy 2.0 takes over DLPack is read-only.
+
+    NumPy has no narrow floats, so they cross as integers of the same size.
+    """
     narrow = dtypes.BY_NAME.get(str(getattr(item, "dtype", "")).removeprefix("torch."))
     if type(item).__module__.startswith("torch") and narrow is not None:
         import torch
 
         item = item.detach()
         if narrow.is_narrow:
-            return np.from_dlpack(item.view(getattr(torch, f"int{8 * narrow.itemsize}"))).view(narrow.numpy)
+            return item.view(getattr(torch, f"int{8 * narrow.itemsize}")).numpy().view(narrow.numpy)
+        return item.numpy()
     return np.from_dlpack(item)
 
 
