@@ -51,9 +51,9 @@ every_layout = pytest.mark.parametrize("lay_out", LAYOUTS.values(), ids=LAYOUTS)
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float64, np.int64, np.complex64])
 def test_a_kernel_reads_any_layout(lay_out, dtype, engine):
     x = np.arange(1, 106).reshape(5, 21).astype(dtype)
-    model, _ = one_node("Transpose", {"x": x})
-    (y,) = nputwin.InferenceSession(model, engine=engine).run(None, {"x": lay_out(x)})
-    assert_same_bits(y, x.T)
+    session = nputwin.InferenceSession(one_node("Transpose", {"x": x})[0], engine=engine)
+    for given in (lay_out(x), x, x, x, lay_out(x), lay_out(x)):  # a run like the last takes a shorter path
+        assert_same_bits(session.run(None, {"x": given})[0], x.T)
 
 
 @every_layout
