@@ -7,7 +7,7 @@ import pytest
 import nputwin
 from nputwin.ops import functions as fn
 from nputwin.ops.tensor import constant
-from tests.support import Lowering, assert_same_bits, parse
+from tests.support import Lowering, assert_same_bits, one_node, parse
 
 ROWS, COLUMNS, DEPTHS = [0, 1, 2, 3, 4, 5, 6, 7, 143, 145], [0, 1, 15, 16, 17, 255, 257], [0, 1, 3, 4, 9, 1023, 1025]
 SHAPES = [*((m, 19, 21) for m in ROWS), *((7, k, 21) for k in DEPTHS), *((7, 19, n) for n in COLUMNS), (150, 1030, 300)]
@@ -98,3 +98,18 @@ def test_packed_weights_are_held_once():
     held, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert len(data) < held < 1.1 * len(data)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize(("largest", "depth"), [(64, 4), (64, 4100), (64, 37), (65, 36), (127, 36)])
+def test_bytes_never_saturate_whatever_the_weights(largest, depth, dtype):
+    random, limits = np.random.default_rng(depth), np.iinfo(dtype)
+    weights = random.integers(-largest, largest + 1, (depth, 70), np.int8)
+    weights[:, 0], weights[:, 1] = largest, -largest
+    session = None
+    for rows in (1, 5, 13):
+        x, zero = random.integers(limits.min, limits.max + 1, (2, rows, depth), dtype), np.array(rows, dtype)
+        x[0, 0] = limits.max
+        model, feed = one_node("MatMulInteger", {"x": x, "w": weights, "zero": zero}, constants="w")
+        session = session or nputwin.InferenceSession(model)
+        assert_same_bits(session.run(None, feed)[0], (x.astype(np.int32) - zero) @ weights)

@@ -97,18 +97,19 @@ def test_each_target_gets_its_own_registers(target, register, absent, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("triple", "features", "instruction"),
+    ("triple", "features", "instructions"),
     [
-        ("x86_64", X86_LEVELS["x86-64-v4"], "vpmaddwd.*%zmm"),
-        ("x86_64", (*X86_LEVELS["x86-64-v4"], "avx512vnni"), "vpdpwssd.*%zmm"),
-        ("x86_64", (*X86_LEVELS["x86-64-v3"], "avxvnni"), "vpdpwssd.*%ymm"),
-        ("aarch64", (), "smlal"),
+        ("x86_64", X86_LEVELS["x86-64-v4"], ["vpmaddwd.*%zmm", "vpmaddubsw.*%zmm"]),
+        ("x86_64", (*X86_LEVELS["x86-64-v4"], "avx512vnni"), ["vpdpwssd.*%zmm", "vpdpbusd.*%zmm"]),
+        ("x86_64", (*X86_LEVELS["x86-64-v3"], "avxvnni"), ["vpdpwssd.*%ymm", "vpdpbusd.*%ymm"]),
+        ("aarch64", (), ["smlal"]),
     ],
 )
-def test_each_target_gets_its_own_integer_product(triple, features, instruction):
+def test_each_target_gets_its_own_integer_product(triple, features, instructions):
     target = Target(f"{triple}-unknown-linux-gnu", "generic", features)
-    function = Multiply(dtypes.int32, dtypes.int16, dtypes.int32, True, "pairs").emit(target)
-    assert re.search(instruction, compiler.compile_function(function, assembly=True).decode())
+    for instruction, dtype, layout in zip(instructions, (dtypes.int16, dtypes.uint8), ("pairs", "quads"), strict=False):
+        function = Multiply(dtypes.int32, dtype, dtypes.int32, True, layout).emit(target)
+        assert re.search(instruction, compiler.compile_function(function, assembly=True).decode())
 
 
 def test_threads_that_share_a_session_get_the_bits_that_one_gets():

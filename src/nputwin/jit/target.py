@@ -47,6 +47,11 @@ class Target:
         return ("avx512vnni" if self.vector_bytes == 64 else "avxvnni") in self.features
 
     @property
+    def largest_byte_weight(self) -> int:
+        """How large a signed byte may be to be multiplied by an unsigned one exactly. Without VNNI, pairs saturate."""
+        return 128 if self.has_vnni else 64 if "ssse3" in self.features else 0
+
+    @property
     def converts_float16(self) -> bool:
         """Whether an instruction does. Without one LLVM calls a runtime routine that may not exist."""
         return "f16c" in self.features or not self.is_x86

@@ -9,7 +9,6 @@ from llvmlite import ir
 
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
-from nputwin.jit.target import Target
 
 Like: TypeAlias = "Vector | float"
 
@@ -188,29 +187,6 @@ def fma(a: Like, b: Like, c: Like) -> Vector:
     """`a * b + c`; for floats with one rounding."""
     x, y, z = unify(a, b, c)
     return call("fma", x, y, z) if x.dtype.is_float else x * y + z
-
-
-def add_pair_products(a: Vector, b: Vector, total: Vector, target: Target) -> Vector:
-    """Each int32 lane of a and b holds two int16. Add both of their products to `total`."""
-    builder, halves = a.builder, [x.reinterpreted(dtypes.int16) for x in (a, b)]
-    if not target.is_x86:  # each half is one `smlal` on Arm
-        for first in (0, 1):
-            x, y = (half.shuffle(range(first, half.lanes, 2)).to(dtypes.int32) for half in halves)
-            total = pinned(total + x * y, target)
-        return total
-    if target.has_vnni:
-        name = f"x86.avx512.vpdpwssd.{32 * a.lanes}"
-        return a.like(intrinsic(builder, name, [], a.ir.type, total.ir, a.ir, b.ir))
-    name = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}[a.lanes]
-    return pinned(total + a.like(intrinsic(builder, name, [], a.ir.type, *(x.ir for x in halves))), target)
-
-
-def pinned(x: Vector, target: Target) -> Vector:
-    """One register's value, computed here and now. LLVM would regroup integer sums until they spill."""
-    if not (target.is_x86 or target.is_arm):
-        return x
-    constraint = "=v,0" if target.is_x86 else "=w,0"
-    return x.like(x.builder.asm(ir.FunctionType(x.ir.type, [x.ir.type]), "", constraint, [x.ir], side_effect=True))
 
 
 def select(condition: Vector, a: Like, b: Like) -> Vector:

@@ -17,9 +17,10 @@ from nputwin.kernels import cpu_kernels
 from nputwin.kernels.family import Callee, Fault, Machine
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
+from nputwin.passes.bytes import multiply_bytes
+from nputwin.passes.extremes import compare_magnitudes_as_integers, share_whole_extremes
 from nputwin.passes.integers import narrow_constants
 from nputwin.passes.log_sums import keep_digits_of_log_sums
-from nputwin.passes.magnitudes import compare_magnitudes_as_integers
 from nputwin.passes.products import read_operands_in_place
 from nputwin.passes.quantised import multiply_as_integers
 from nputwin.passes.simplify import simplify
@@ -59,8 +60,9 @@ class CompiledEngine:
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
-        graph = compare_magnitudes_as_integers(self._tabulate(self._optimise(graph)))
-        return self._link(narrow_constants(read_operands_in_place(graph)))
+        graph = share_whole_extremes(compare_magnitudes_as_integers(self._tabulate(self._optimise(graph))))
+        graph = multiply_bytes(read_operands_in_place(graph), self.machine.target.largest_byte_weight)
+        return self._link(narrow_constants(graph))
 
     def _link(self, graph: Graph) -> "LinkedPlan":
         return LinkedPlan(make_plan(graph, self._kernels, self.machine), self)

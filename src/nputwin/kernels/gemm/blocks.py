@@ -14,7 +14,7 @@ from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_most
 from nputwin.kernels.family import Callee, Kernel, Launch, Machine, Strided, Tiling, Word, offset_of
 from nputwin.kernels.formula import Formula, describe
-from nputwin.kernels.gemm.micro import DEPTH_BLOCK, Arguments, Layout, Multiply, register_block
+from nputwin.kernels.gemm.micro import DEPTH_BLOCK, TERMS_PER_WORD, Arguments, Layout, Multiply, register_block
 from nputwin.kernels.gemm.weights import packed_weights
 from nputwin.kernels.group import Access, Group, merge_axes, pick_axes
 from nputwin.kernels.loops import LANES, each_position, unravel
@@ -28,6 +28,7 @@ _LEFT_BYTES = 300_000
 _CHUNK = 256
 """Columns that are multiplied before the epilogue runs."""
 _TASKS_PER_THREAD = 6
+_PACKINGS: dict[DType, Layout] = {dtypes.int16: "pairs", dtypes.uint8: "quads"}
 
 
 def supports(group: Group) -> str | None:
@@ -90,9 +91,9 @@ def tile_product(group: Group, machine: Machine, height: "Dim | None" = None) ->
     runs, block, is_dense = dims.product(terms[:-1]), register_block(machine.target, dtype), term_strides[-1] == 1
 
     layout: Layout = "rows" if is_literal(b.strides[-1], 1) else "columns" if is_literal(b_step, 1) else "strided"
-    in_pairs = is_dense and (a.buffer.dtype, dtype) == (dtypes.int16, dtypes.int32)
-    if packed := packed_weights(b, b_step, (runs, terms[-1], columns), block.width, in_pairs, machine):
-        b, layout = Access(packed, 0, (*b.strides[:-1], packed.shape[1])), "pairs" if in_pairs else "packed"
+    packing = _PACKINGS.get(a.buffer.dtype, "packed") if is_dense and dtype is dtypes.int32 else "packed"
+    if packed := packed_weights(b, b_step, (runs, terms[-1], columns), block.width, TERMS_PER_WORD[packing], machine):
+        b, layout = Access(packed, 0, (*b.strides[:-1], packed.shape[1])), packing
     assert b.buffer is not None
 
     depth, multiple, share = runs * terms[-1], max(block.width, LANES), columns

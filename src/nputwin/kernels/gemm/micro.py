@@ -16,8 +16,9 @@ from nputwin.formats.dtypes import DType
 from nputwin.jit.casts import cast
 from nputwin.jit.function import Function, Index, Variable
 from nputwin.jit.memory import Pointer
+from nputwin.jit.products import add_pair_products, add_quad_products
 from nputwin.jit.target import Target
-from nputwin.jit.vector import Vector, add_pair_products, at_least, at_most, fma, select
+from nputwin.jit.vector import Vector, at_least, at_most, fma, select
 from nputwin.kernels.gemm.packing import emit_packing
 
 ROWS = 6
@@ -26,8 +27,9 @@ DEPTH_BLOCK = 1024
 _UNROLL = 4
 _STREAM_AHEAD_BYTES = 1024
 
-Layout = Literal["packed", "pairs", "rows", "columns", "strided"]
-"""Packed weights; packed as pairs of int16 terms in int32; or, for a b that is not packed, what is contiguous."""
+Layout = Literal["packed", "pairs", "quads", "rows", "columns", "strided"]
+"""Packed weights; packed as two int16 or four int8 terms in an int32; or, for any other b, what is contiguous."""
+TERMS_PER_WORD = {"packed": 1, "pairs": 2, "quads": 4}
 
 
 class RegisterBlock(NamedTuple):
@@ -88,8 +90,9 @@ class Multiply:
         given, layout = Arguments(*f.arguments), self.b_layout
         c, b = Pointer.at(f, given.c, self.dtype), Pointer.at(f, given.b, self.b_dtype)
         b_strides = (1 if layout == "columns" else given.b_step, 1 if layout == "rows" else given.b_column_stride)
-        is_packed, rows, spare = layout in ("packed", "pairs"), given.rows, given.rows % block.rows
-        run_rows = (given.run_length + 1) >> 1 if layout == "pairs" else given.run_length  # of a panel
+        is_packed, rows, spare = layout in TERMS_PER_WORD, given.rows, given.rows % block.rows
+        together = TERMS_PER_WORD.get(layout, 1)
+        run_rows = (given.run_length + (together - 1)) // together  # of a panel
         depth = given.runs * run_rows
         # A few rows reuse nothing, and then reading each packed panel to its end is one long stream.
         most = select(rows <= block.rows, at_least(depth, 1), DEPTH_BLOCK) if is_packed else f.constant(DEPTH_BLOCK)
@@ -155,8 +158,9 @@ class _Tile(NamedTuple):
     def emit(self, first_row: Vector, height: int, unroll: int, ahead: _Prefetch | None = None) -> None:
         f, (_, vectors, lanes), kind, given = self.f, self.block, self.kind, self.given
         addresses, offsets = (Pointer.at(f, table, dtypes.int64) for table in (given.row_addresses, given.run_offsets))
-        in_pairs = kind.b_layout == "pairs"
-        step: Index = 2 if in_pairs else 1 if kind.a_is_dense else given.a_step
+        together, in_pairs = TERMS_PER_WORD.get(kind.b_layout, 1), kind.b_layout == "pairs"
+        step: Index = together if kind.a_is_dense else given.a_step
+        add = {2: add_pair_products, 4: add_quad_products}.get(together)
         keys = [(r, v) for r in range(height) for v in range(vectors * len(self.panels))]
         places = {(r, v): self.c + (first_row + r) * given.c_stride + v * lanes for r, v in keys}
         sums = {key: f.variable(f.constant(0, kind.dtype, lanes)) for key in keys}
@@ -178,13 +182,13 @@ class _Tile(NamedTuple):
                     (start + _STREAM_AHEAD_BYTES // kind.b_dtype.itemsize).prefetch(nearest=True)
                 for r, line in enumerate(lines):
                     place = line + k * step + step * ahead_by
-                    if in_pairs and not is_half_a_pair:
-                        element = place.load(2).reinterpreted(kind.dtype)
+                    if add and not is_half_a_pair:
+                        element = place.load(together).reinterpreted(kind.dtype)
                     else:
                         element = cast(place.load(), kind.dtype, f.target)
                     for v, factor in enumerate(factors):
                         operands = (element.splat(lanes), factor, sums[r, v].value)
-                        sums[r, v].value = add_pair_products(*operands, f.target) if in_pairs else fma(*operands)
+                        sums[r, v].value = add(*operands, f.target) if add else fma(*operands)
 
             # The second term of an odd run's last pair has a weight of zero, and is not read.
             length = at_most(self.length, (given.run_length >> 1) - self.start) if in_pairs else self.length

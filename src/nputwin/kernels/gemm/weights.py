@@ -9,6 +9,7 @@ from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Value
 from nputwin.graph.dims import Dim, is_literal
 from nputwin.graph.types import TensorType
+from nputwin.jit.target import Target
 from nputwin.kernels.family import Machine
 from nputwin.kernels.gemm.packing import pack_weights, unpack_weights
 from nputwin.kernels.group import Access
@@ -36,23 +37,23 @@ def constant_matrix(b: Access, depth: Dim, columns: Dim) -> Callable[[], Array] 
 
 
 def packed_weights(
-    b: Access, step: Dim, shape: tuple[Dim, Dim, Dim], width: int, in_pairs: bool, machine: Machine
+    b: Access, step: Dim, shape: tuple[Dim, Dim, Dim], width: int, together: int, machine: Machine
 ) -> Value | None:
     """b in panels, if it is one constant matrix. `shape` is its runs, their length, and its columns.
 
-    With `in_pairs`, two terms share an int32, if they all fit int16. An odd run ends in a zero.
+    If `together` is more than 1, so many terms share an int32, provided that they all fit. An odd run ends in a zero.
     """
     (runs, length, columns), b = shape, b._replace(strides=(*b.strides[:-1], step, b.strides[-1]))
     if (read := constant_matrix(b, runs * length, columns)) is None:
         return None
-    key = (b.buffer, b.offset, *b.strides[-2:], *shape, width, in_pairs)
+    key = (b.buffer, b.offset, *b.strides[-2:], *shape, width, together)
     if key not in machine.packed:
         matrix = read()
-        if in_pairs and matrix.itemsize > 2 and not np.array_equal(matrix, matrix.astype(np.int16)):
+        if together > 1 and not _fits_in_words(matrix, int(length), together, machine.target):
             return None
-        panels = pack_weights(_paired(matrix, int(runs), int(length)) if in_pairs else matrix, width)
+        panels = pack_weights(_in_words(matrix, int(runs), int(length), together) if together > 1 else matrix, width)
         machine.packed[key] = Value(TensorType.of(panels), data=panels)
-        if not in_pairs and b.buffer is not None:
+        if together == 1 and b.buffer is not None:
             _release(b.buffer, matrix, panels)
     return machine.packed[key]
 
@@ -64,8 +65,15 @@ def _release(buffer: Value, matrix: Array, panels: Array) -> None:
         buffer.release(partial(unpack_weights, panels, matrix.shape[1], order))
 
 
-def _paired(matrix: Array, runs: int, length: int) -> Array:
-    columns, pairs = matrix.shape[1], (length + 1) // 2
-    terms = np.zeros((columns, runs, 2 * pairs), np.int16)
+def _fits_in_words(matrix: Array, length: int, together: int, target: Target) -> bool:
+    least, greatest = int(matrix.min(initial=0)), int(matrix.max(initial=0))
+    if together == 2:
+        return least >= -(2**15) and greatest < 2**15
+    return length % 4 == 0 and greatest < 2**7 and max(-least, greatest, 1) <= target.largest_byte_weight
+
+
+def _in_words(matrix: Array, runs: int, length: int, together: int) -> Array:
+    columns, words = matrix.shape[1], -(-length // together)
+    terms = np.zeros((columns, runs, together * words), f"i{4 // together}")
     terms[..., :length] = matrix.T.reshape(columns, runs, length)
-    return terms.view(np.int32).reshape(columns, runs * pairs).T
+    return terms.view(np.int32).reshape(columns, runs * words).T

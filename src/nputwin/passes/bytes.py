@@ -1,0 +1,62 @@
+"""Multiplying 8-bit inputs as bytes, four to an instruction's lane, where the weights are small enough for that."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nputwin.formats import dtypes
+from nputwin.graph.core import Graph, Node, Value
+from nputwin.graph.dims import is_literal
+from nputwin.graph.types import TensorType
+from nputwin.passes.integers import largest_magnitude
+from nputwin.passes.rewrite import Rewriter
+
+
+def multiply_bytes(graph: Graph, largest_weight: int) -> Graph:
+    """`(x - zero) @ w` becomes `x @ w - zero * sum(w)`, with x unsigned. Sums wrap, so that is exact."""
+    if not largest_weight or not any(node.op == "matmul" and _centred_bytes(node) for node in graph.nodes):
+        return graph
+    rewriter = Rewriter(graph)
+
+    def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        def applied(op: str, *operands: Value) -> Value:
+            shape = operands[0].shape
+            alike = [x if x.shape == shape else rewriter.add("broadcast", [x], node, shape=shape)[0] for x in operands]
+            return rewriter.add(op, alike, node)[0]
+
+        found = _centred_bytes(node) if node.op == "matmul" else None
+        weights = _beneath_broadcast(inputs[1]).data if found else None
+        if found is None or weights is None or weights.shape != inputs[1].shape[-2:] or len(weights) % 4:
+            return rewriter.keep(node, inputs)
+        if weights.min(initial=0) < -largest_weight or weights.max(initial=0) > min(largest_weight, 127):
+            return rewriter.keep(node, inputs)
+        x, *zeros = map(rewriter.renamed, found)
+        zeros = [rewriter.cast(rewriter.add("reshape", [z], node, shape=())[0], dtypes.int32, node) for z in zeros]
+        if x.dtype is dtypes.int8:
+            (unsigned,) = rewriter.add("bitcast", [x], node, target=dtypes.uint8)
+            x = applied("xor", unsigned, *rewriter.add("literal", [], node, number=128, dtype=dtypes.uint8))
+            zeros += rewriter.add("literal", [], node, number=128, dtype=dtypes.int32)
+        (result,), sums = rewriter.add("matmul", [x, inputs[1]], node, **node.attributes), weights.sum(0, np.int32)
+        for zero in zeros:
+            result = applied("subtract", result, applied("multiply", Value(TensorType.of(sums), data=sums), zero))
+        return [result]
+
+    return rewriter.run(rule)
+
+
+def _beneath_broadcast(value: Value) -> Value:
+    return value.producer.inputs[0] if value.producer is not None and value.producer.op == "broadcast" else value
+
+
+def _centred_bytes(product: Node) -> list[Value] | None:
+    """The bytes that the left operand was widened from, and the one zero point that was taken from them, if any."""
+    maker, zeros = product.inputs[0].producer, []
+    if product.output.dtype is not dtypes.int32 or product.attributes["summed"] != 1:
+        return None
+    if maker is not None and maker.op == "subtract":
+        maker, zeros = maker.inputs[0].producer, [_beneath_broadcast(maker.inputs[1])]
+    if maker is None or maker.op != "cast" or maker.inputs[0].dtype not in (dtypes.int8, dtypes.uint8):
+        return None
+    # The difference must not have wrapped in 16 bits.
+    are_small = all(is_literal(zero.type.size, 1) and largest_magnitude(zero) <= 255 for zero in zeros)
+    return [maker.inputs[0], *zeros] if are_small and maker.output.dtype is dtypes.int16 else None
