@@ -1,4 +1,5 @@
 import os
+import signal
 import tempfile
 
 import pytest
@@ -36,3 +37,9 @@ def pytest_configure(config):
 def pytest_runtest_setup(item):
     if item.config.getoption("--device") == "cuda" and item.get_closest_marker("cpu_only"):
         pytest.skip("concerns the CPU alone")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _ctrl_c_interrupts():
+    """A shell starts a background job with the signal ignored, and the tests of endless runs would then never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

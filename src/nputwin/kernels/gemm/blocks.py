@@ -13,7 +13,7 @@ from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_most
 from nputwin.kernels.family import Callee, Kernel, Launch, Machine, Strided, Tiling, Word, offset_of
-from nputwin.kernels.formula import Formula, describe
+from nputwin.kernels.formula import Formula, Place, describe
 from nputwin.kernels.gemm.micro import DEPTH_BLOCK, TERMS_PER_WORD, Arguments, Layout, Multiply, register_block
 from nputwin.kernels.gemm.weights import packed_weights
 from nputwin.kernels.group import Access, Group, merge_axes, pick_axes
@@ -28,6 +28,9 @@ _LEFT_BYTES = 300_000
 _CHUNK = 256
 """Columns that are multiplied before the epilogue runs."""
 _TASKS_PER_THREAD = 6
+_MOST_HINTS = 3
+_MOST_KEPT = 1 << 23
+"""Elements of b that a thread keeps packed for its next block of rows."""
 _PACKINGS: dict[DType, Layout] = {dtypes.int16: "pairs", dtypes.uint8: "quads"}
 
 
@@ -108,18 +111,34 @@ def tile_product(group: Group, machine: Machine, height: "Dim | None" = None) ->
             share = dims.ceil_div(share, step) * step
     row_blocks, width = dims.ceil_div(rows, dims.maximum(height, 1)), dims.round_up(dims.maximum(share, 1), multiple)
     counts = (row_blocks, dims.ceil_div(columns, width))
-    keeps = 0 if packed else dims.minimum(dims.maximum(row_blocks - 1, 0), 1)
+    keeps = (
+        0
+        if packed
+        else dims.minimum(
+            dims.minimum(dims.maximum(row_blocks - 1, 0), _MOST_KEPT // dims.maximum(width * depth, 1)), 1
+        )
+    )
 
     tiling = Tiling()
     formula = describe(group, tiling, len(group.extents) - 1)
     multiply = tiling.word(Callee(Multiply(dtype, a.buffer.dtype, b.buffer.dtype, is_dense, layout)))
     left, right, chunk = tiling.strided(a), tiling.strided(b), dims.minimum(width, _CHUNK)
     words = map(tiling.words_for, (group.extents, terms, term_strides, (b_step, height, width, chunk, keeps, *counts)))
-    routine = Gemm(formula, dtype, packed is not None, multiply, left, right, *words)
+    hinted = _whole_matrices(formula) if packed else ()
+    routine = Gemm(formula, dtype, packed is not None, hinted, multiply, left, right, *words)
     panels = 0 if packed else dims.maximum(keeps * width * depth, DEPTH_BLOCK * block.width)
-    scratch = (height * (chunk + LANES) + panels) * dtype.itemsize + 8 * dims.round_up(height + runs, 8)
+    scratch = (height * (chunk + LANES) + panels) * dtype.itemsize + 8 * dims.round_up(
+        height + runs + len(hinted) * (height + 1), 8
+    )
     cycles = height * width * (depth + formula.cost) // 16
     return Launch(routine, tiling, dims.product((*batch, *counts)), cycles, scratch)
+
+
+def _whole_matrices(formula: Formula) -> tuple[Place, ...]:
+    """What the epilogue reads or writes that is as large as the result, and dense along its rows."""
+    loads = [step.place for step in formula.instructions if step.op == "load" and step.place and not step.operands]
+    places = [*(place for _, place in formula.stores), *loads]
+    return tuple(place for place in places if place.strides[-1] == 1 and place.axes() == places[0].axes())[:_MOST_HINTS]
 
 
 def emit_epilogue(line: Point, sums: Pointer, left: Vector, right: Vector) -> None:
@@ -139,6 +158,7 @@ class Gemm:
     formula: Formula
     dtype: DType
     is_packed: bool
+    hinted: tuple[Place, ...]
     multiply: Word
     a: Strided
     b: Strided
@@ -161,26 +181,33 @@ class Gemm:
 
         addresses, runs, c_stride = k.scratch(dtypes.int64), k.index(math.prod(terms[:-1])), chunk + LANES
         offsets, a, a_strides = addresses + height, k.pointer(self.a.address), list(map(k.read, self.a.strides))
-        c = k.scratch(self.dtype, 8 * ((height + runs + 7) & -8))  # its stride keeps rows in different cache sets
-        with each_position(k, top, bottom, row_extents) as (row, position):
-            (addresses + (row - top)).store((a + offset_of([*batch, *position], a_strides)).address)
+        hints, tables = offsets + runs, height + runs + len(self.hinted) * (height + 1)
+        c = k.scratch(self.dtype, 8 * ((tables + 7) & -8))  # its stride keeps rows in different cache sets
         with k.loop(0, runs) as run:
             (offsets + run).store(k.index(offset_of(unravel(run, terms[:-1]), term_strides[:-1])))
 
-        reuses = (k.previous >= k.task - row_block).to(dtypes.int64) * keeps
+        reuses, matrix = (k.previous >= k.task - row_block).to(dtypes.int64) * keeps, dict(enumerate(batch))
         with k.loop(first, stop, chunk) as left:
-            right, panel = (
-                at_most(left + chunk, stop),
-                c + (height * c_stride + keeps * (left - first) * runs * terms[-1]),
-            )
+            corner = Point(k, self.formula).at({**matrix, len(extents) - 1: left})
+            with each_position(k, top, bottom, row_extents) as (row, position):
+                (addresses + (row - top)).store((a + offset_of([*batch, *position], a_strides)).address)
+                for number, place in enumerate(self.hinted):
+                    start, _ = corner.at(dict(enumerate(position, batch_axes))).locate(place)
+                    hint = hints + number * (bottom - top + 1)
+                    hint.store(k.constant(start.dtype.itemsize))
+                    (hint + (row - top + 1)).store(start.address)
+            right, kept = at_most(left + chunk, stop), keeps * (left - first) * runs * terms[-1]
             arguments = Arguments(
                 c.address, c_stride, addresses.address, offsets.address, term_strides[-1],
                 self.b.at(k, [*batch, left]).address, b_step, k.read(self.b.strides[-1]),
-                bottom - top, right - left, runs, terms[-1], panel.address, keeps, reuses,
+                bottom - top, right - left, runs, terms[-1], (c + (height * c_stride + kept)).address, keeps, reuses,
+                hints.address, k.constant(len(self.hinted)),
             )  # fmt: skip
             k.call(k.read(self.multiply), *arguments)
-            matrix = Point(k, self.formula).at(dict(enumerate(batch)))
+            outside = Point(k, self.formula).at(matrix)
             with each_position(k, top, bottom, row_extents) as (row, position):
-                emit_epilogue(matrix.at(dict(enumerate(position, batch_axes))), c + (row - top) * c_stride, left, right)
+                emit_epilogue(
+                    outside.at(dict(enumerate(position, batch_axes))), c + (row - top) * c_stride, left, right
+                )
         k.finish()
         return k

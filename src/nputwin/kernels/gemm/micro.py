@@ -58,6 +58,9 @@ class Arguments(NamedTuple):
 
     `panel` is scratch for a b that is not packed. It holds one panel at a time, or all of them if it `keeps` them;
     then a later call on the same b can say that it `reuses` them.
+
+    Each of the `hints` is an element's size and then each row's address, for a matrix that the epilogue will touch. Its
+    lines are fetched while the same part of c is computed.
     """
 
     c: Vector
@@ -75,6 +78,8 @@ class Arguments(NamedTuple):
     panel: Vector
     keeps: Vector
     reuses: Vector
+    hints: Vector
+    hint_count: Vector
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,10 @@ class Multiply:
             ahead = _Prefetch(f.variable((panel + (following - place)).address), prefetch_step)
             tile = _Tile(self, f, block, given, c + column, [panel], run, runs, start, length)
             with f.loop(0, rows - spare, block.rows) as row:
+                with f.loop(0, given.hint_count) as number:
+                    hint = Pointer.at(f, given.hints, dtypes.int64) + number * (rows + 1)
+                    for r in range(block.rows):
+                        Pointer.at(f, (hint + row + (1 + r)).load() + column * hint.load(), dtypes.uint8).prefetch()
                 tile.emit(row, block.rows, _UNROLL, ahead)
             for height in range(1, block.rows):
                 with f.when(spare.equals(height)):

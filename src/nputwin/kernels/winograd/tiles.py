@@ -132,7 +132,7 @@ class Tiles:
             b = k.pointer(self.weights) + (column_block * planes + plane) * depth * _WIDTH
             arguments = Arguments(
                 (sums + plane * sum_stride).address, k.constant(_WIDTH), addresses.address, offsets.address, zero,
-                b.address, zero, zero, stop - first, right - left, k.constant(1), channels, zero, zero, zero,
+                b.address, zero, zero, stop - first, right - left, k.constant(1), channels, *[zero] * 5,
             )  # fmt: skip
             k.call(multiply, *arguments)
 
