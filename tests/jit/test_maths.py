@@ -45,3 +45,17 @@ def test_float64_functions_are_within_two_ulps_of_numpy(name):
     x = np.concatenate([everywhere, random.uniform(-750, 715, 100_000), random.uniform(0, 2, 100_000)])
     x = np.concatenate([x, special_values(np.float64)])
     assert_within_ulps(Lowering(lambda x: apply(name, x))(x), getattr(np, name)(x), 2, [x])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_extremes_against_one_number_order_the_zeros_and_keep_nan(dtype):
+    extremes, x = (
+        Lowering(lambda x, y: (apply("maximum", x, y), apply("minimum", x, y)), outputs=2),
+        special_values(dtype),
+    )
+    for y in x:
+        is_tie, is_negative = (x == 0) & (y == 0), (np.signbit(x), np.signbit(y))
+        greatest = np.where(is_tie, np.where(np.logical_and(*is_negative), -0.0, 0.0), np.maximum(x, y))
+        least = np.where(is_tie, np.where(np.logical_or(*is_negative), -0.0, 0.0), np.minimum(x, y))
+        for actual, expected in zip(extremes(x, np.array(y)), (greatest, least), strict=True):
+            assert_same_bits(actual, expected.astype(dtype))

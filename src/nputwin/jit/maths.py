@@ -161,8 +161,20 @@ def power(x: Vector, y: Vector) -> Vector:
 
 def maximum(x: Vector, y: Like) -> Vector:
     """NaN wins, and +0 is greater than -0."""
-    return call("maximum", x, y) if x.dtype.is_float else at_least(x, y)
+    return _extreme("maximum", x, y) if x.dtype.is_float else at_least(x, y)
 
 
 def minimum(x: Vector, y: Like) -> Vector:
-    return call("minimum", x, y) if x.dtype.is_float else at_most(x, y)
+    return _extreme("minimum", x, y) if x.dtype.is_float else at_most(x, y)
+
+
+def _extreme(name: str, x: Vector, y: Like) -> Vector:
+    """Against one number, as in a clip, what that number means for NaN and for zeros is worked out only once."""
+    if x.lanes == 1 or not isinstance(y, Vector) or y.lanes > 1:
+        return call(name, x, y)
+    integer = float_layout(x.dtype)[0]
+    sign, bits = integer.limits[0], y.bitcast(integer)
+    nan = select(y.differs(y), bits.filled(-1), 0)
+    if name == "minimum":
+        return (at_most(x, y).bitcast(integer) | (nan | (bits & sign))).bitcast(x.dtype)
+    return ((at_least(x, y).bitcast(integer) & (bits | ~sign)) | nan).bitcast(x.dtype)
