@@ -84,6 +84,7 @@ def test_a_narrow_node_may_round_what_a_wide_one_gave_it(compare):
         ("swapped_axes", lambda a: a.swapaxes(1, 2).reshape(a.shape)),
         ("saturation", lambda a: np.clip(a, -2, 2)),
         ("underflow", lambda a: np.where(abs(a) < 0.1, 0, a)),
+        ("narrow_precision", lambda a: (a.view(np.uint32) & 0xFFFF0000).view(np.float32)),
         ("scale", lambda a: a * 1.05),
         ("offset", lambda a: a + 0.25),
         (None, changed((1, 23, 39), 9)),
@@ -94,7 +95,7 @@ def test_only_the_faulty_node_is_blamed_with_its_cause(compare, dtype, cause, fa
     result = compare(LAYER, **layer(dtype, fault))
     assert verdicts(result) == {"a": "fault", "b": "ok", "c": "ok", "y": "ok"}
     assert result["causes"] == ([cause] if cause else [])
-    assert float(result["by_tensor"]["c"]["accumulated"]["max_absolute"]) > 0.05
+    assert float(result["by_tensor"]["c"]["accumulated"]["max_absolute"]) > 0.01
 
 
 def test_the_metrics_are_those_of_their_definitions(compare):

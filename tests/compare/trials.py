@@ -115,10 +115,14 @@ def _feed(name, random):
     return {"image": (patches + random.standard_normal(patches.shape) / 4).astype(np.float32)}
 
 
-def _compare(name, tensors, form, random):
+def _thinned(name, tensors, form, random):
     graph = _model(name).graph
     ends = {x.name for x in (*graph.input, *graph.output)}
-    kept = {n: np.asarray(x, order="C") for n, x in tensors.items() if random.random() < FORMS[form] or n in ends}
+    return [tensor for tensor in tensors if random.random() < FORMS[form] or tensor in ends]
+
+
+def _compare(name, tensors, dumped, form):
+    kept = {tensor: np.asarray(tensors[tensor], order="C") for tensor in dumped}
     with tempfile.TemporaryDirectory() as folder:
         path, atc_graph = Path(folder, f"dump.{form}"), None
         if form == "npz":
@@ -152,12 +156,15 @@ def with_fault(seed, name):
         with np.errstate(all="ignore"):
             return FAULTS[kind](y, np.random.default_rng(seed)).astype(y.dtype)
 
-    # The first node, in a random order, whose float output the fault changes at all.
+    # The first node, in a random order, where the fault changes a dumped bit: a Relu may leave nothing to find.
+    dumped = _thinned(name, clean, form, random)
     for node in (device.nodes[position] for position in random.permutation(len(device.nodes))):
         y = clean.get(node.output[0])
         if y is not None and y.dtype.kind == "f" and not np.array_equal(fault(y), y):
-            break
-    faults = _compare(name, device.run(feed, node.name, fault), form, random).faults
+            tensors = device.run(feed, node.name, fault)
+            if not all(np.array_equal(tensors[tensor], clean[tensor]) for tensor in dumped):
+                break
+    faults = _compare(name, tensors, dumped, form).faults
     text = f"{seed} {name} {dtype} {form}: {kind} at {node.name}: "
     if not faults:
         return Outcome(False, text + "no alarm")
@@ -168,7 +175,8 @@ def with_fault(seed, name):
 
 def without_fault(seed, name, dtype, form):
     random, *_, feed = _setting(seed, name)
-    result = _compare(name, _device(name, dtype).run(feed), form, random)
+    tensors = _device(name, dtype).run(feed)
+    result = _compare(name, tensors, _thinned(name, tensors, form, random), form)
     worst = max(result.rows, key=lambda row: row.excess or 0)
     unjudged = sum(row.verdict in ("inconclusive", "unchecked") for row in result.rows)
     text = f"{seed} {name} {dtype} {form}: {len(result.faults)} alarms, {unjudged} of {len(result.rows)} not judged"
@@ -178,7 +186,7 @@ def without_fault(seed, name, dtype, form):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=100)
-    parser.add_argument("--seed", type=int, default=1000, help="that of the first trial")
+    parser.add_argument("--seed", type=int, default=2000, help="that of the first trial")
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     arguments = parser.parse_args()
     sys.path.append(str(Path(__file__).parents[2] / "examples"))

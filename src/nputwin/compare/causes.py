@@ -8,7 +8,7 @@ import numpy as np
 
 from nputwin.compare.metrics import errors_of, index_of
 from nputwin.compare.results import Cause
-from nputwin.compare.rounding import limits_of, rounded
+from nputwin.compare.rounding import coarsest, limits_of, rounded
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array, DType
@@ -151,9 +151,9 @@ def directed_rounding(observed: Array, expected: Array, storage: DType) -> tuple
 
 def _narrower(evidence: Evidence) -> Iterator[Cause]:
     observed, expected = evidence.observed, evidence.expected
-    if evidence.storage not in (dtypes.float32, dtypes.float64):
-        return
     for dtype in (dtypes.bfloat16, dtypes.float16):
+        if evidence.storage not in dtypes.FLOATS or coarsest(evidence.storage, dtype) is evidence.storage:
+            return
         is_near = np.linalg.norm(observed - expected) < 16 * limits_of(dtype).spacing * np.linalg.norm(expected)
         if is_near and (rounded(observed, dtype) == observed).all():
             text = f"the device computed this in {dtype}: every value is one. If that is meant, pass --as {dtype}"
@@ -187,10 +187,10 @@ def _factor(evidence: Evidence) -> Iterator[Cause]:
         ("scale", f"a wrong scale: every value is {factor:.6g} times the expected one", factor * expected),
         ("offset", f"a wrong offset: every value is the expected one plus {offset:.6g}", expected + offset),
     ):
-        slack = evidence.tolerance.reshape(-1) * max(1, abs(factor)) + 4 * limits_of(evidence.storage).spacing * abs(
-            other
-        )
-        if (abs(observed - other) <= slack).mean() >= 1 - (1 - _MOST) * evidence.wrong.mean():
+        rest, spacing = abs(observed - other), limits_of(evidence.storage).spacing
+        slack = evidence.tolerance.reshape(-1) * max(1, abs(factor)) + 4 * spacing * abs(other)
+        is_most = np.linalg.norm(rest) < np.linalg.norm(observed - expected) / 4  # truncation is a bias, but no more
+        if is_most and (rest > slack).sum() <= (1 - _MOST) * evidence.wrong.sum():
             yield Cause(kind, text)
             return
 
