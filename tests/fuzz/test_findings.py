@@ -27,3 +27,10 @@ def test_a_recurrence_too_long_to_write_out_is_refused_after_one_step(layer):
 def test_a_stride_that_is_never_taken_may_be_of_any_size(engine):
     model = parse(f"(float[1, 1, 4] x) => (y) {{ y = MaxPool<kernel_shape = [2], strides = [{2**62}]>(x) }}")
     assert nputwin.InferenceSession(model, engine=engine).run(None, {"x": [[[1.0, 2, 3, 4]]]})[0].tolist() == [[[2]]]
+
+
+@pytest.mark.parametrize("name", ["scale", "unknown"])
+def test_a_graph_is_not_among_the_attributes_that_a_vendors_parser_ignores(name):
+    node = f"npu.NPUScaledMaskedSoftmax<{name} = g () => (t) {{ t = Neg(x) }}>(x, mask)"
+    with refusal(nputwin.InvalidModel, "node 'y'", repr(name)):
+        nputwin.InferenceSession(parse(f"(float[1, 1, 2, 2] x, bool[1, 1, 2, 2] mask) => (y) {{ y = {node} }}"))

@@ -154,7 +154,7 @@ class Operator:
                 problem = f"attribute {name!r} must be {expected}, not the {type(value).__name__} {value!r:.60}"
             if not problem:
                 arguments[name] = value
-            elif self.lenient:
+            elif self.lenient and not isinstance(value, SourceGraph):  # a graph is bound and typed in any case
                 warnings.warn(f"{node}: {problem}, so it is ignored", stacklevel=2)
             else:
                 raise InvalidModel(problem)
