@@ -88,11 +88,9 @@ def _launch(linked, step, row, table, held, bindings, at_end):
     scratch, scratch_address = guarded(unwritten(-(-max(8, bindings(step.launch.scratch_bytes)) // 8) * 8), at_end)
     row, job = np.array(row, np.int64), Workspace(8 * Job.WORDS)
     row[Step.TILING] += table.ctypes.data
-    stretch, places = (
-        Stretch(row.ctypes.data, int(row[Step.END]), 0),
-        (bases.ctypes.data, scratch_address, scratch.size),
-    )
-    if fault := shared_pool().run(job.words, job.address, stretch, places):
+    job.words[:] = 0
+    job.words[[Job.BASES, Job.SCRATCH, Job.SCRATCH_BYTES]] = bases.ctypes.data, scratch_address, scratch.size
+    if fault := shared_pool().run(job.job, job.address, Stretch(row.ctypes.data, int(row[Step.END]), 0)):
         raise linked.faults[fault - 1].describe(int(job.words[Job.FOUND]), bindings)
     held.update({buffer: data.copy() for buffer, data in copies.items() if buffer not in given})
 
