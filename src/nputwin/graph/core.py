@@ -15,7 +15,7 @@ from nputwin.graph.types import TensorType
 class Value:
     """A tensor: a node's output, a constant (it has `data`), or else an input."""
 
-    __slots__ = ("_stored", "producer", "type")
+    __slots__ = ("__weakref__", "_stored", "producer", "type")
 
     def __init__(self, type: TensorType, producer: Node | None = None, data: Array | None = None) -> None:
         self.type, self.producer = type, producer

@@ -1,8 +1,9 @@
 """What a kernel family answers: whether it supports a group, and how that work is tiled and launched."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
+from weakref import WeakValueDictionary
 
 from nputwin.errors import Error
 from nputwin.formats import dtypes
@@ -92,11 +93,11 @@ class Launch(NamedTuple):
 
 @dataclass
 class Machine:
-    """What tiling may depend on. `packed` holds rearranged weights, which all plans of a session share."""
+    """What tiling may depend on. `packed` holds rearranged weights, which a session's plans share while they live."""
 
     target: Target
     threads: int
-    packed: dict[object, Value] = field(default_factory=dict)
+    packed: MutableMapping[object, Value] = field(default_factory=WeakValueDictionary)
 
 
 class Family(Protocol):

@@ -1,6 +1,6 @@
 """Exact simplification: no result changes by a bit, so it also serves strict runs."""
 
-from collections.abc import Sequence
+from collections.abc import MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ _WORTH_LAYING_OUT = 1 << 17
 """Elements of a transposed constant that is stored anew, so that kernels read it densely."""
 
 
-def simplify(graph: Graph, folded: dict[object, Value]) -> Graph:
+def simplify(graph: Graph, folded: MutableMapping[object, Value]) -> Graph:
     """Drop dead and repeated nodes, join views, and fold constants.
 
     `folded` keeps folded constants between the plans of one session, so that they share the memory.
@@ -72,7 +72,7 @@ def _changes_nothing(op: str, inputs: list[Value], attributes: dict[str, Any]) -
     return op == "concat" and len(inputs) == 1
 
 
-def _fold(outputs: Sequence[Value], folded: dict[object, Value]) -> Sequence[Value]:
+def _fold(outputs: Sequence[Value], folded: MutableMapping[object, Value]) -> Sequence[Value]:
     """Replace work on constants by its result, unless that would take more memory than its operands.
 
     Sums of floats are left to the kernels: NumPy's order of addition depends on the machine.
@@ -91,12 +91,12 @@ def _fold(outputs: Sequence[Value], folded: dict[object, Value]) -> Sequence[Val
     if len(operands) < len(found) or size > max(_SMALL, *sizes, min(sum(sizes), _LARGEST_JOINED)):
         return outputs
     key = (node.op, repr(node.attributes), *(identity for _, _, identity in operands))
-    if key not in folded:
+    if (value := folded.get(key)) is None:
         (data,) = evaluate(node, [x for x, _, _ in operands])
         if node.op == "reshape" and np.may_share_memory(data, operands[0][0]):
             return outputs  # it is a view, which costs nothing
-        folded[key] = Value(result.type, data=np.asarray(data, order="C"))
-    return [folded[key]]
+        folded[key] = value = Value(result.type, data=np.asarray(data, order="C"))
+    return [value]
 
 
 def _is_stored(value: Value) -> bool:

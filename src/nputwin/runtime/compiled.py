@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -41,7 +42,7 @@ class Optimiser:
 
     def __init__(self, strict: bool) -> None:
         self._strict = strict
-        self._folded: dict[object, Value] = {}
+        self._folded = WeakValueDictionary[object, Value]()
 
     def __call__(self, graph: Graph) -> Graph:
         graph = graph if self._strict else keep_digits_of_log_sums(multiply_as_integers(graph))

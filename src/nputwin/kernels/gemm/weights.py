@@ -47,15 +47,15 @@ def packed_weights(
     if (read := constant_matrix(b, runs * length, columns)) is None:
         return None
     key = (b.buffer, b.offset, *b.strides[-2:], *shape, width, together)
-    if key not in machine.packed:
+    if (packed := machine.packed.get(key)) is None:
         matrix = read()
         if together > 1 and not _fits_in_words(matrix, int(length), together, machine.target):
             return None
         panels = pack_weights(_in_words(matrix, int(runs), int(length), together) if together > 1 else matrix, width)
-        machine.packed[key] = Value(TensorType.of(panels), data=panels)
+        machine.packed[key] = packed = Value(TensorType.of(panels), data=panels)
         if together == 1 and b.buffer is not None:
             _release(b.buffer, matrix, panels)
-    return machine.packed[key]
+    return packed
 
 
 def _release(buffer: Value, matrix: Array, panels: Array) -> None:

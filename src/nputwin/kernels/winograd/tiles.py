@@ -71,11 +71,12 @@ class Winograd:
         blocks = dims.ceil_div(dims.product(grid), _MOST_TILES[side])
         tiles, planes = dims.ceil_div(dims.product(grid), dims.maximum(blocks, 1)), (side + 2) ** 2
 
-        if (key := (self.NAME, b.buffer, b.offset, b.strides[-2:], channels, outputs, side)) not in machine.packed:
+        key = (self.NAME, b.buffer, b.offset, b.strides[-2:], channels, outputs, side)
+        if (packed := machine.packed.get(key)) is None:
             matrix = constant_matrix(b, weights.shape[-2], outputs)
             assert matrix is not None
             data = transformed(matrix(), side, _WIDTH, register_block(machine.target, dtype).width)
-            machine.packed[key] = Value(TensorType.of(data), data=data)
+            machine.packed[key] = packed = Value(TensorType.of(data), data=data)
 
         tiling = Tiling()
         formula = describe(group, tiling, len(group.extents) - 1)
@@ -83,7 +84,7 @@ class Winograd:
         callees = (Forward(side, x.dtype), multiply, Backward(side, dtype, _WIDTH))
         routine = Tiles(
             formula, side, dtype, tuple(tiling.word(Callee(callee)) for callee in callees), tiling.strided(a),
-            tiling.address(machine.packed[key], 0), *map(tiling.words_for, (group.extents, grid, (channels, tiles))),
+            tiling.address(packed, 0), *map(tiling.words_for, (group.extents, grid, (channels, tiles))),
         )  # fmt: skip
         sums = planes * (tiles * _WIDTH + _SKEW) + side * side * _WIDTH
         scratch = sums * dtype.itemsize + planes * (tiles * channels + _SKEW) * x.dtype.itemsize + 8 * (tiles + planes)
