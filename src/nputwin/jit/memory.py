@@ -60,6 +60,11 @@ class Pointer:
         alignment = self.dtype.itemsize * (value.lanes if aligned else 1)
         self._builder.store(self._storable(value).ir, self.ir, align=alignment)
 
+    def store_past_caches(self, value: Vector) -> None:
+        """Without first reading the line. The address is a multiple of 16, and an atomic operation must follow."""
+        store = self._builder.store(self._storable(value).ir, self.ir, align=16)
+        store.set_metadata("nontemporal", self.function.module.add_metadata([_I32(1)]))
+
     def load_strip(self, strip: Strip, stride: Index = 1, aligned: bool = False) -> Vector:
         """The strip's elements, `stride` apart, from this one on. Lanes that do not exist are zero."""
         lanes, known = strip.lanes, stride if isinstance(stride, int) else None

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import reduce
+from operator import and_
 from typing import NamedTuple
 
 from nputwin.graph import dims
 from nputwin.graph.dims import Dim, Shape
 from nputwin.jit.vector import Vector, at_most, select
-from nputwin.kernels.family import Kernel, Tiling, Word
+from nputwin.kernels.family import Address, Kernel, Tiling, Word
 from nputwin.kernels.formula import Formula
 from nputwin.kernels.group import Group
 from nputwin.kernels.point import Point
@@ -19,6 +21,7 @@ _LEAST_TASK_CYCLES = 20_000
 _MOST_TASK_CYCLES = 20_000_000
 _TASKS_PER_THREAD = 8
 _LONG_ROW = 256
+_LARGE_BYTES = 24 << 20
 
 
 class Blocks(NamedTuple):
@@ -57,6 +60,24 @@ def strips_at_once(formula: Formula, extents: Shape) -> int:
     """Two fill a cache line with 16-bit elements, and overlap their work. It costs more code, so only for long rows."""
     is_short = isinstance(extents[-1], int) and extents[-1] < _LONG_ROW
     return 2 if formula.streams(len(extents) - 1) and not is_short else 1
+
+
+def is_large(tiling: Tiling, group: Group) -> Word:
+    """Whether the results would push themselves out of the last cache before anything reads them."""
+    buffers = [place.buffer for _, place in group.stores if place.buffer is not None]
+    return tiling.word(dims.minimum(sum(x.type.size * x.dtype.itemsize for x in buffers) // _LARGE_BYTES, 1))
+
+
+def bypasses_caches(k: Kernel, formula: Formula, large: Word) -> Vector | None:
+    """Large results are written without being read first, unless they replace what is being read anyway."""
+    if not k.target.is_x86:
+        return None
+    loads = [step.place for step in formula.instructions if step.op == "load" and step.place]
+    read, written = (
+        [k.pointer(x.start).address for x in places if isinstance(x.start, Address)]
+        for places in (loads, [place for _, place in formula.stores])
+    )
+    return reduce(and_, (x.differs(y) for x in read for y in written), k.read(large).differs(0))
 
 
 def unravel(number: Vector, extents: Sequence[Vector]) -> list[Vector]:

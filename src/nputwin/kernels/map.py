@@ -5,15 +5,24 @@ from dataclasses import dataclass
 from nputwin.graph.dims import estimate
 from nputwin.jit.function import Function
 from nputwin.jit.target import Target
-from nputwin.kernels.family import Kernel, Launch, Machine, Tiling
+from nputwin.kernels.family import Kernel, Launch, Machine, Tiling, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
-from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks, strips_at_once, too_short
+from nputwin.kernels.loops import (
+    LANES,
+    Blocks,
+    bypasses_caches,
+    each_row,
+    is_large,
+    split_into_blocks,
+    strips_at_once,
+    too_short,
+)
 from nputwin.kernels.point import Point
 
 NAME = "map"
 
-_AHEAD_BYTES = 2048
+_AHEAD_BYTES = 8192
 
 
 def supports(group: Group) -> str | None:
@@ -27,7 +36,11 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     tiling = Tiling()
     formula = describe(group, tiling, len(group.extents) - 1)
     blocks, tasks, cycles = split_into_blocks(tiling, group.extents, formula.cost, machine.threads, 4 * LANES)
-    return [Launch(Map(formula, blocks, strips_at_once(formula, group.extents)), tiling, tasks, cycles)]
+    return [
+        Launch(
+            Map(formula, blocks, strips_at_once(formula, group.extents), is_large(tiling, group)), tiling, tasks, cycles
+        )
+    ]
 
 
 def _with_a_long_axis_last(group: Group) -> Group:
@@ -44,16 +57,19 @@ class Map:
     formula: Formula
     blocks: Blocks
     strips: int
+    large: Word
 
     def emit(self, target: Target) -> Function:
         k, stores, axis = Kernel(target), self.formula.stores, len(self.blocks.extents) - 1
+        bypass = bypasses_caches(k, self.formula, self.large) if self.strips > 1 else None
         with each_row(k, self.blocks, Point(k, self.formula)) as (row, start, stop):
             row.hoist(number for number, _ in stores)
             for strip in k.wide_strips(start, stop, LANES, self.strips):
                 point = row.along(axis, strip)
                 for load in self.formula.streams(axis) if strip.lanes > LANES else ():
-                    point.prefetch(load, _AHEAD_BYTES // load.dtype.itemsize)
+                    if not load.operands:  # what follows a row that was looked up is not wanted
+                        point.prefetch(load, _AHEAD_BYTES // load.dtype.itemsize)
                 for number, place in stores:
-                    point.store(number, place)
+                    point.store(number, place, bypass if strip.lanes > LANES else None)
         k.finish()
         return k

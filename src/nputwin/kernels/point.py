@@ -65,15 +65,22 @@ class Point:
             self.values[number] = self._compute(step, *map(self.value, step.operands))
         return self.values[number]
 
-    def store(self, number: int, place: Place) -> None:
+    def store(self, number: int, place: Place, past_caches: Vector | None = None) -> None:
         pointer, stride = self.locate(place)
+        if (
+            past_caches is not None and isinstance(stride, int) and stride == 1 and pointer.dtype.itemsize > 1
+        ):  # whole lines
+            value = self.value(number).splat(self.strip.lanes)
+            for bypasses in self.k.branches(past_caches & (pointer.address & 15).equals(0)):
+                (pointer.store_past_caches if bypasses else pointer.store)(value)
+            return
         # Only an axis of extent 1 has no stride, and then the strip has one position.
         pointer.store_strip(self.strip, self.value(number), 1 if isinstance(stride, int) and stride == 0 else stride)
 
     def prefetch(self, load: Instruction, ahead: Index) -> None:
         """Ask for the lines of a dense strip that lies so many elements further on."""
         assert load.place is not None
-        pointer = self.locate(load.place)[0] + sum(map(self.value, load.operands))
+        pointer = self.locate(load.place)[0]
         for first in range(0, self.strip.lanes, 64 // load.dtype.itemsize):
             (pointer + ahead + first).prefetch()
 

@@ -16,7 +16,16 @@ from nputwin.jit.vector import Vector, at_most
 from nputwin.kernels.family import Kernel, Launch, Machine, Tiling, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
-from nputwin.kernels.loops import LANES, Blocks, each_row, split_into_blocks, strips_at_once, too_short
+from nputwin.kernels.loops import (
+    LANES,
+    Blocks,
+    bypasses_caches,
+    each_row,
+    is_large,
+    split_into_blocks,
+    strips_at_once,
+    too_short,
+)
 from nputwin.kernels.point import Point
 from nputwin.kernels.reducers import Pass, Reducer, passes_of
 
@@ -52,7 +61,7 @@ def _tile(group: Group, threads: int | None) -> Launch:
     is_block = not across and inner[-1] in _BLOCKS
     strips = 2 if is_block else 1 if across else strips_at_once(formula, group.extents)
     extents = (*tiling.words_for(inner[:-1]), tiling.stride(inner[-1], _BLOCKS if is_block else ()))
-    routine = Row(formula, blocks, extents, tiling.word(length), across, strips)
+    routine = Row(formula, blocks, extents, tiling.word(length), across, strips, is_large(tiling, group))
     return Launch(routine, tiling, tasks, cycles, length * saved)
 
 
@@ -75,6 +84,7 @@ class Row:
     padded_length: Word
     across: bool
     strips: int
+    large: Word
 
     def emit(self, target: Target) -> Function:
         k, formula = Kernel(target), self.formula
@@ -101,6 +111,7 @@ class Row:
         instructions, lanes = self.formula.instructions, 1 if self.across else LANES
         *leading_axes, last_axis = sorted(self.formula.inner)
         row.hoist(sweep.roots(self.formula))
+        bypass = bypasses_caches(k, self.formula, self.large) if self.strips > 1 else None
         reducers = {number: Reducer(k, instructions[number], LANES) for number in sweep.reductions}
         with ExitStack() as loops:
             line, line_number = row, k.constant(0)
@@ -114,7 +125,11 @@ class Row:
             ):
                 point, width = line.along(last_axis, strip), max(strip.lanes, LANES)
                 for load in self.formula.streams(last_axis) if is_last and strip.lanes > LANES else ():
-                    if load.place and (row_stride := load.place.strides[min(self.formula.inner) - 1]):
+                    if (
+                        load.place
+                        and not load.operands
+                        and (row_stride := load.place.strides[min(self.formula.inner) - 1])
+                    ):
                         point.prefetch(load, k.number(row_stride))  # the next row arrives while this one is finished
                 for number in sweep.restores:  # scratch is padded to whole strips
                     point.values[number] = (saved[number] + line_start + strip.start).load(width)
@@ -123,7 +138,7 @@ class Row:
                 for number in sweep.saves:
                     (saved[number] + line_start + strip.start).store(point.value(number).splat(width))
                 for number, place in sweep.stores:
-                    point.store(number, place)
+                    point.store(number, place, bypass if strip.lanes > LANES else None)
             for reducer in reducers.values():
                 reducer.end_block()
         for number, reducer in reducers.items():

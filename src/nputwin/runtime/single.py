@@ -9,6 +9,9 @@ from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.runtime.engine import Engine
 from nputwin.runtime.runner import Runner, make_engine
+from nputwin.runtime.shortcuts import Shortcuts
+
+_shortcuts = Shortcuts()
 
 
 def call_operator(
@@ -18,7 +21,12 @@ def call_operator(
     arrays = {name: array for name, array in inputs.items() if array is not None}
     names = tuple([name if name in arrays else "" for name in inputs])
     runner = runner_for(caller, domain, op_type, names, outputs, tuple(attributes.items()))
-    return runner.run(tuple(runner.graph.outputs), arrays)
+    given, wanted = list(arrays.values()), tuple(runner.graph.outputs)
+    if shortcut := _shortcuts.get(key := _shortcuts.key(given, runner)):
+        return shortcut(given)
+    results = runner.run(wanted, arrays)
+    _shortcuts.add(key, runner.shortcut(wanted, arrays))
+    return results
 
 
 @cache

@@ -5,7 +5,7 @@ from functools import reduce
 from operator import add
 
 from nputwin.dialects.ascend.common import FLOATS, INDICES, dialect, plus, require_absent, require_rank, require_shape
-from nputwin.dialects.ascend.quantising import COUNTS, CUMULATIVE, quantise, quantise_rows, run_at, running_total
+from nputwin.dialects.ascend.quantising import COUNTS, CUMULATIVE, quantise, quantise_rows, running_total
 from nputwin.formats import dtypes
 from nputwin.graph import dims
 from nputwin.graph.dims import Undecided, may_be_at_most, may_equal
@@ -16,7 +16,7 @@ from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 _NO_EXPERT = dtypes.int32.limits[1]
 """Sorts after every expert."""
-_BLOCK = 64
+_FAN = 32
 _MOST_UNROLLED = 10
 
 
@@ -45,17 +45,18 @@ def compute_expert_tokens(sorted_experts: Tensor, *, num_experts: int) -> Tensor
     require_dtype(INDICES, sorted_experts=sorted_experts)
     require_rank(1, "[N]", sorted_experts=sorted_experts)
     require(num_experts >= 1, "num_experts must be at least 1", num_experts=num_experts)
-    # Whole blocks are counted by their last entries, and then only one block is looked into.
     experts, length = fn.arange(num_experts), sorted_experts.shape[0]
+    counts = fn.full(experts.shape, 0, dtypes.int64)
     if not may_be_at_most(1, length):
-        return fn.full(experts.shape, 0, dtypes.int32)
-    blocks = fn.narrow(sorted_experts, 0, 0, length // _BLOCK * _BLOCK).reshape(length // _BLOCK, _BLOCK)
-    starts = run_at(cast(blocks[:, -1], dtypes.int64), experts) * _BLOCK
-    places = starts[:, None] + fn.arange(_BLOCK)
-    entries = cast(fn.gather(sorted_experts, fn.minimum(places, length - 1), wrap=False), dtypes.int64)
-    return cast(
-        starts + fn.reduce_sum(cast((entries <= experts[:, None]) & (places < length), dtypes.int64), -1), dtypes.int32
-    )
+        return cast(counts, dtypes.int32)
+    # A search: each level counts whole blocks by their last entries, within one block of the level above.
+    for stride, blocks in ((_FAN**2, length // _FAN**2), (_FAN, _FAN), (1, _FAN)):
+        places = counts[:, None] + (fn.arange(blocks) + 1) * stride - 1
+        entries = cast(fn.gather(sorted_experts, fn.minimum(places, length - 1), wrap=False), dtypes.int64)
+        counts = (
+            counts + fn.reduce_sum(cast((entries <= experts[:, None]) & (places < length), dtypes.int64), -1) * stride
+        )
+    return cast(counts, dtypes.int32)
 
 
 @dialect.operator(
@@ -184,8 +185,11 @@ def _expand(
         per_expert = scale.rank == 2 and may_equal(scale.shape[0], experts)
         shape = (experts if per_expert else 1, x.shape[1])
         require_shape(shape, "a row of H entries, or one for each active expert", scale=scale)
-        rows = rows * (fn.gather(scale, owners) if per_expert else scale)
-    return quantise_rows(fn.where(filled[..., None], rows, 0), dtypes.int8)
+        if per_expert:
+            return quantise_rows(fn.where(filled[..., None], rows * fn.gather(scale, owners), 0), dtypes.int8)
+    # Every copy of a row gets the same codes.
+    codes, scales = quantise_rows(widen(x) if scale is None else widen(x) * scale, dtypes.int8)
+    return fn.where(filled[..., None], fn.gather(codes, sources), 0), fn.where(filled, fn.gather(scales, sources), 0)
 
 
 def _histogram(counts: Tensor, form: int, start: int, expert_num: int) -> Tensor:
