@@ -79,6 +79,10 @@ def _prepare(page, names):
     if page.name == "guides.md":  # a device that leaves out the last Relu
         tensors = {"x": x, "product": np.float16([[3, -1], [-1, 3]]), "y": np.float16([[3, -1], [-1, 3]])}
         write_device_dump(Path("device-dump"), names["model"], tensors).rename("graph.json")
+    if page.name == "README.md":
+        Path("dump").mkdir()
+        np.save("dump/x.npy", x)
+        np.save("dump/y.npy", nputwin.InferenceSession("model.onnx").run(None, {"x": x})[0])
     if page.name == "sip.md":
         names |= {name: np.ones(4, np.complex64) for name in ("x", "y", "spectrum")}
         names |= {name: np.eye(2, dtype=np.complex64) for name in "ab"}

@@ -26,8 +26,9 @@ UNARY = {"negative", "absolute", "floor", "ceil", "trunc", "rint", "sqrt", "not"
 APPROXIMATE = {"exp", "log", "tanh", "erf", "sin", "cos"}
 
 
-def test_every_core_operator_has_a_writer_but_the_opaque_call():
-    assert CORE.keys() - WRITERS.keys() == {"call", "broadcast"}  # broadcasts are left to their readers
+def test_every_core_operator_has_a_writer_that_a_model_needs():
+    # Broadcasts are left to their readers, and bands are AscendSiP's alone.
+    assert CORE.keys() - WRITERS.keys() == {"call", "broadcast", "band_product", "band_update"}
 
 
 @pytest.mark.parametrize("op", OPERAND_KINDS)

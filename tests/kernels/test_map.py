@@ -10,9 +10,9 @@ from nputwin.ops import functions as fn
 from nputwin.ops.core import CORE
 from nputwin.ops.elementwise import OPERAND_KINDS
 from nputwin.ops.tensor import apply
-from tests.support import Lowering, assert_same_bits, refusal, special_values
+from tests.support import Lowering, assert_same_bits, parse, refusal, special_values
 
-LENGTHS = [0, 1, 15, 16, 17, 63, 64, 65, 100_003]
+LENGTHS = [0, 1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 100_003]
 UNARY = {"negative", "absolute", "floor", "ceil", "trunc", "rint", "sqrt", "not"}
 
 
@@ -81,3 +81,14 @@ def test_an_index_out_of_range_ends_the_run_and_the_next_one_works(index, place,
 def test_every_index_into_an_empty_axis_is_out_of_range(engine):
     with refusal(nputwin.InvalidInput, "index 0", "extent 0"):
         Lowering(fn.gather, engine)(np.ones((0, 4), np.float32), np.zeros(3, np.int64))
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("offset", [0, 1, 4])
+def test_a_result_too_large_for_the_caches_is_whole_at_any_alignment(offset):
+    session = nputwin.InferenceSession(parse("(float[n] x) => (y) { y = Neg (x) }"))
+    x = np.arange(7_000_003, dtype=np.float32)
+    memory = np.full(x.size + 5, np.nan, np.float32)
+    session.run(None, {"x": x}, out={"y": memory[offset : offset + x.size]})
+    assert_same_bits(memory[offset : offset + x.size], -x)
+    assert np.isnan(memory).sum() == 5

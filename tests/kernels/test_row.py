@@ -6,7 +6,7 @@ from nputwin.ops import functions as fn
 from nputwin.ops import neural
 from tests.support import Lowering, assert_same_bits
 
-LENGTHS = [0, 1, 2, 15, 16, 17, 255, 256, 257, 4095, 4096, 4097]
+LENGTHS = [0, 1, 2, 15, 16, 17, 31, 32, 33, 255, 256, 257, 4095, 4096, 4097]
 EPSILON = 2.0**-23
 
 

@@ -23,7 +23,8 @@ NAME = "banded"
 Work = Literal["along", "down", "update"]
 _Sweep = Iterator[tuple[Sequence[int], Strip]]
 
-_ROWS = 4
+_ROWS = 8
+"""That are read side by side for one vector. Two vectors, or an update, take half as many."""
 _TASK_ELEMENTS = 1 << 18
 _LEAST_COLUMNS = 1024
 
@@ -91,8 +92,9 @@ class Banded:
         for sums in lines(self.places[-1]) if is_down else ():
             for strip in k.strips(left, right, LANES):
                 (sums + strip.start).store_strip(strip, k.constant(0, dtypes.float32))
-        whole = bottom - (bottom - top) % _ROWS
-        for begin, end, count in ((top, whole, _ROWS), (whole, bottom, 1)):
+        together = _ROWS if self.vectors == 1 and self.work != "update" else _ROWS // 2
+        whole = bottom - (bottom - top) % together
+        for begin, end, count in ((top, whole, together), (whole, bottom, 1)):
             with k.loop(begin, end, count) as row:
                 block = [row + n for n in range(count)]
                 getattr(self, f"_{self.work}")(k, block, sweep(block), *map(lines, self.places[1:]))
@@ -102,8 +104,6 @@ class Banded:
         return k
 
     def _load(self, k: Kernel, row: Vector, strip: Strip) -> Vector:
-        """Also asks for the next block's row, whose start no processor foresees."""
-        (self.places[0].at(k, [row + _ROWS]) + strip.start).prefetch()
         return (self.places[0].at(k, [row]) + strip.start).load_strip(strip)
 
     def _along(self, k: Kernel, block: list[Vector], strips: _Sweep, x: list[Pointer], y: list[Pointer]) -> None:

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from nputwin.graph.dims import estimate
-from nputwin.jit.function import Function
+from nputwin.jit.function import Function, Strip
 from nputwin.jit.target import Target
+from nputwin.jit.vector import Vector, select
 from nputwin.kernels.family import Kernel, Launch, Machine, Tiling, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
@@ -22,7 +23,10 @@ from nputwin.kernels.point import Point
 
 NAME = "map"
 
+_LIGHT = 128
+"""The cost below which a formula waits for memory."""
 _AHEAD_BYTES = 8192
+"""Far enough to cross the gap between two rows."""
 
 
 def supports(group: Group) -> str | None:
@@ -62,14 +66,26 @@ class Map:
     def emit(self, target: Target) -> Function:
         k, stores, axis = Kernel(target), self.formula.stores, len(self.blocks.extents) - 1
         bypass = bypasses_caches(k, self.formula, self.large) if self.strips > 1 else None
+
+        def store(point: Point, past_caches: Vector | None = None) -> None:
+            is_wide = point.strip.lanes > LANES
+            for load in self.formula.streams(axis) if is_wide else ():
+                if not load.operands:  # what follows a row that was looked up is not wanted
+                    point.prefetch(load, _AHEAD_BYTES // load.dtype.itemsize if axis else None)
+            for number, place in stores:
+                point.store(number, place, past_caches if is_wide else None)
+
         with each_row(k, self.blocks, Point(k, self.formula)) as (row, start, stop):
             row.hoist(number for number, _ in stores)
+            if not axis and self.strips > 1 and self.formula.cost < _LIGHT:
+                # Memory gives two streams faster than one, but stores that bypass the caches must come in order.
+                half = (stop - start) >> 1 & -2 * LANES
+                half = half if bypass is None else select(bypass, 0, half)
+                with k.loop(start, start + half, 2 * LANES) as position:
+                    for first in (position, position + half):
+                        store(row.along(axis, Strip(first, 2 * LANES)))
+                start += 2 * half
             for strip in k.wide_strips(start, stop, LANES, self.strips):
-                point = row.along(axis, strip)
-                for load in self.formula.streams(axis) if strip.lanes > LANES else ():
-                    if not load.operands:  # what follows a row that was looked up is not wanted
-                        point.prefetch(load, _AHEAD_BYTES // load.dtype.itemsize)
-                for number, place in stores:
-                    point.store(number, place, bypass if strip.lanes > LANES else None)
+                store(row.along(axis, strip), bypass)
         k.finish()
         return k

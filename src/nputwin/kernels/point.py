@@ -13,6 +13,8 @@ from nputwin.kernels.arithmetic import OPERATIONS
 from nputwin.kernels.family import Address, TiledFunction
 from nputwin.kernels.formula import Formula, Instruction, Place
 
+_SOON_BYTES = 512
+
 
 class Point:
     """The values of a formula where some axes have a position, and at most one axis has a strip of positions.
@@ -77,12 +79,12 @@ class Point:
         # Only an axis of extent 1 has no stride, and then the strip has one position.
         pointer.store_strip(self.strip, self.value(number), 1 if isinstance(stride, int) and stride == 0 else stride)
 
-    def prefetch(self, load: Instruction, ahead: Index) -> None:
-        """Ask for the lines of a dense strip that lies so many elements further on."""
+    def prefetch(self, load: Instruction, ahead: Index | None = None) -> None:
+        """Ask for the lines of a dense strip that lies so many elements further on; by default, of one due soon."""
         assert load.place is not None
         pointer = self.locate(load.place)[0]
         for first in range(0, self.strip.lanes, 64 // load.dtype.itemsize):
-            (pointer + ahead + first).prefetch()
+            (pointer + (_SOON_BYTES // load.dtype.itemsize if ahead is None else ahead) + first).prefetch(ahead is None)
 
     def locate(self, place: Place) -> tuple[Any, Index]:
         """Where the strip starts, and its stride. Outer axes are added first, so that LLVM can hoist them."""

@@ -98,7 +98,7 @@ class Row:
             for strip in k.strips(start, stop, LANES if self.across else 1):
                 row = rows.along(len(self.blocks.extents) - 1, strip)
                 for sweep in passes:
-                    self._sweep(k, row, sweep, extents, saved, sweep is passes[-1])
+                    self._sweep(k, row, sweep, extents, saved, sweep is passes[-1], len(passes) > 1)
                 for number, place in formula.stores:
                     if not place.axes() & formula.inner:
                         row.store(number, place)
@@ -106,7 +106,14 @@ class Row:
         return k
 
     def _sweep(
-        self, k: Kernel, row: Point, sweep: Pass, extents: list[Vector], saved: dict[int, Pointer], is_last: bool
+        self,
+        k: Kernel,
+        row: Point,
+        sweep: Pass,
+        extents: list[Vector],
+        saved: dict[int, Pointer],
+        is_last: bool,
+        has_several: bool,
     ) -> None:
         instructions, lanes = self.formula.instructions, 1 if self.across else LANES
         *leading_axes, last_axis = sorted(self.formula.inner)
@@ -130,7 +137,8 @@ class Row:
                         and not load.operands
                         and (row_stride := load.place.strides[min(self.formula.inner) - 1])
                     ):
-                        point.prefetch(load, k.number(row_stride))  # the next row arrives while this one is finished
+                        # The next row arrives while this one is finished from cache, if there was an earlier pass.
+                        point.prefetch(load, k.number(row_stride) if has_several else None)
                 for number in sweep.restores:  # scratch is padded to whole strips
                     point.values[number] = (saved[number] + line_start + strip.start).load(width)
                 for number, reducer in reducers.items():

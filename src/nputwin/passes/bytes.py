@@ -50,11 +50,12 @@ def _beneath_broadcast(value: Value) -> Value:
 
 def _centred_bytes(product: Node) -> list[Value] | None:
     """The bytes that the left operand was widened from, and the one zero point that was taken from them, if any."""
-    maker, zeros = product.inputs[0].producer, []
+    maker, zeros = product.inputs[0].producer, list[Value]()
     if product.output.dtype is not dtypes.int32 or product.attributes["summed"] != 1:
         return None
     if maker is not None and maker.op == "subtract":
-        maker, zeros = maker.inputs[0].producer, [_beneath_broadcast(maker.inputs[1])]
+        zeros.append(_beneath_broadcast(maker.inputs[1]))
+        maker = maker.inputs[0].producer
     if maker is None or maker.op != "cast" or maker.inputs[0].dtype not in (dtypes.int8, dtypes.uint8):
         return None
     # The difference must not have wrapped in 16 bits.

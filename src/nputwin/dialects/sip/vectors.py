@@ -1,5 +1,7 @@
 """Level 1: reductions of vectors, and elementwise updates. Each makes one pass over memory."""
 
+from collections.abc import Callable
+
 from nputwin.dialects.sip.common import BLOCK, Numbers, by_blocks, dialect, require_vectors, total
 from nputwin.formats import dtypes
 from nputwin.graph.dims import may_differ
@@ -16,23 +18,28 @@ def sdot(x: Tensor, y: Tensor) -> Tensor:
     return emit("dot", x, y)
 
 
+def _summed(term: Callable[..., Numbers], *vectors: Tensor) -> Tensor:
+    """Memory gives several streams faster than one, so the vectors' halves are read side by side."""
+    (length,), dtype, count = vectors[0].shape, vectors[0].dtype, len(vectors)
+    halves = [fn.narrow(x, 0, start, length // 2) for start in (0, length // 2) for x in vectors]
+    sums = by_blocks(lambda *parts: (term(*parts[:count]) + term(*parts[count:])).sum().stored_as(dtype), halves)
+    odd = term(*(fn.narrow(x, 0, length // 2 * 2, length % 2)[None] for x in vectors)).sum().stored_as(dtype)
+    return total(fn.concat([sums, odd], 0)).stored_as(dtype)
+
+
 @dialect.operator("Cdot")
 def cdot(x: Tensor, y: Tensor, *, conjugate: bool = False) -> Tensor:
     """The inner product of two packed complex64 vectors, with x conjugated if asked."""
     require_dtype([dtypes.uint64], x=x, y=y)
     require_vectors(x, y)
-
-    def block(x: Tensor, y: Tensor) -> Tensor:
-        return (Numbers.of(x).conjugate(conjugate) * Numbers.of(y)).sum().stored_as(x.dtype)
-
-    return total(by_blocks(block, [x, y])).stored_as(x.dtype)
+    return _summed(lambda x, y: Numbers.of(x).conjugate(conjugate) * Numbers.of(y), x, y)
 
 
 @dialect.operator("Asum")
 def asum(x: Tensor) -> Tensor:
     """The sum of the magnitudes of float32 elements."""
     require_dtype([dtypes.float32], x=x)
-    return total(by_blocks(lambda x: fn.reduce_sum(abs(x), -1), [x.reshape(x.size)])).stored_as(x.dtype)
+    return _summed(lambda x: Numbers((abs(x),)), x.reshape(x.size))
 
 
 @dialect.operator("Nrm2")

@@ -25,7 +25,8 @@ NAME = "gemm"
 _MOST_ROWS = 144
 _LEFT_BYTES = 300_000
 """Of the block of a, which should stay in the second cache."""
-_CHUNK = 256
+_MOST_COLUMNS = 256
+_CHUNK = 128
 """Columns that are multiplied before the epilogue runs."""
 _TASKS_PER_THREAD = 6
 _MOST_HINTS = 3
@@ -105,7 +106,7 @@ def tile_product(group: Group, machine: Machine, height: "Dim | None" = None) ->
         height = even_height(rows, dims.minimum(_LEFT_BYTES // dims.maximum(row_bytes, 1), _MOST_ROWS), block.rows)
         wanted = machine.threads * _TASKS_PER_THREAD if machine.threads > 1 else 1
         share = dims.product(batch) * dims.ceil_div(rows, dims.maximum(height, 1)) * columns // wanted
-        share = dims.minimum(dims.minimum(share, columns), _CHUNK)
+        share = dims.minimum(dims.minimum(share, columns), _MOST_COLUMNS)
         if packed:
             step = dims.maximum(1 // dims.maximum(rows, 1) * block.streams * block.width, 1)  # for a lone row
             share = dims.ceil_div(share, step) * step
