@@ -25,11 +25,12 @@ __all__ = [
     "npu",
     "onnx_backend",
     "sip",
+    "testing",
     "tosa",
 ]
 
 if _TYPE_CHECKING:
-    from nputwin import nnrt, npu, onnx_backend, sip, tosa
+    from nputwin import nnrt, npu, onnx_backend, sip, testing, tosa
 else:
 
     def __getattr__(name: str) -> object:

@@ -1,20 +1,27 @@
 """`nputwin compare`."""
 
+import json
 import os
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from nputwin.cli import options
+from nputwin.cli import options, samples
 from nputwin.cli.files import read_inputs
 from nputwin.cli.output import print_json, print_table, printable
+from nputwin.cli.sample_files import Shared, read_sample
 from nputwin.compare import front, report, wording
+from nputwin.compare.dumps import atc
+from nputwin.compare.dumps.names import Names
 from nputwin.compare.dumps.staging import staging_in
+from nputwin.compare.dumps.stored import reading
 from nputwin.compare.observations import gather_inputs
 from nputwin.compare.prediction import keep_dtype_list, predict
 from nputwin.compare.results import Prediction, Result, Row
+from nputwin.compare.samples import Sample, Summary, file_digests, model_digest
 from nputwin.compare.stepping import Stepper
 from nputwin.dialects.custom import load_plugins
 from nputwin.dialects.files import read_model
@@ -46,6 +53,50 @@ Extract = Annotated[Path | None, typer.Option(metavar="DIR", help="Save the firs
 KeepDtype = Annotated[
     Path | None, typer.Option(metavar="FILE.cfg", help="Write a prediction's broken nodes for ATC's --keep_dtype.")
 ]
+Output = Annotated[
+    Path | None, typer.Option("--output", "-o", metavar="DIR", help="With --samples: where to keep the results.")
+]
+
+
+@dataclass(frozen=True)
+class _Job:
+    shared: Shared
+    against: str | None
+    """A runtime, or a second model's absolute path. With None, each sample is a dump."""
+    storage: Storage | None
+    saturate: bool
+    atc_graph: Path | None
+
+    def identity(self) -> object:
+        other = self.against
+        if other is not None and other not in front.RUNTIMES:
+            other = model_digest(read_model(other))
+        atc_graph = self.atc_graph and file_digests(self.atc_graph)
+        return ["compare", self.shared.identity(), other, self.storage, self.saturate, atc_graph]
+
+    def load(self) -> samples.Work:
+        precision = _precision(self.storage, self.saturate)
+        front.check_options(self.against or "", precision, self.atc_graph, self.against is None)
+        load_plugins(self.shared.plugins)
+        stepper = Stepper(read_model(self.shared.model))
+        given = self.shared.given(stepper.graph)
+        if self.atc_graph is not None:  # a bad one is one error
+            with reading(self.atc_graph):
+                atc.AtcGraph(self.atc_graph, Names(stepper.graph))
+
+        def work(sample: Sample, folder: Path) -> Summary:
+            against = self.against or str(sample.path)
+            inputs = given if self.against is None else read_sample(sample.path, stepper.graph, given)
+            result = front.prepare(stepper, against, inputs, precision, self.atc_graph).run(against)
+            whole = result.as_json()
+            (folder / "result.json").write_text(json.dumps(whole, indent=2), "ascii")
+            return {"first_fault": whole["first_fault"], "verdict": wording.headline(result)}
+
+        return work
+
+
+def _precision(storage: Storage | None, saturate: bool) -> Precision:
+    return Precision(storage=None if storage is None else as_dtype(storage.value), saturate=saturate)
 
 
 def compare(
@@ -61,20 +112,40 @@ def compare(
     keep_dtype: KeepDtype = None,
     plugins: options.Plugins = None,
     as_json: options.Json = False,
+    source: options.Samples = None,
+    folder: Output = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Find the node where a device's results go wrong."""
-    if storage is None and (against is None or saturate):
-        raise InvalidInput(
-            "--saturate needs --as" if saturate else "give --against X to compare, or --as TYPE to predict"
-        )
+    if storage is None and saturate:
+        raise InvalidInput("--saturate needs --as")
+    if source is not None:
+        if folder is None:
+            raise InvalidInput("--samples needs -o DIR, where the results are kept")
+        for flag, path in (("--html", html), ("--csv", csv), ("--extract", extract), ("--keep-dtype", keep_dtype)):
+            if path:
+                raise InvalidInput(f"{flag} is for one sample, so give it without --samples")
+        if against is not None and against not in front.RUNTIMES:
+            if not front.is_model(second := Path(against).expanduser()):
+                raise InvalidInput(
+                    "with --samples, --against is a runtime or a model; without it, each sample is a dump"
+                )
+            against = str(second.absolute())
+        job = _Job(Shared.of(model, plugins, inputs), against, storage, saturate, atc_graph and atc_graph.absolute())
+        outcomes = samples.process(job, source, [folder], scheduler)
+        _print_samples(outcomes, folder, as_json)
+        raise typer.Exit(samples.exit_status(outcomes))
+    if folder is not None or scheduler is not None:
+        raise InvalidInput(f"{'-o' if folder else '--scheduler'} needs --samples DIR")
+    if storage is None and against is None:
+        raise InvalidInput("give --against X to compare, or --as TYPE to predict")
     if against is None and (extract or atc_graph):
         raise InvalidInput(f"{'--extract' if extract else '--atc-graph'} needs --against")
     if against is not None and keep_dtype:
         raise InvalidInput("--keep-dtype writes a prediction's list, so give --as without --against")
     load_plugins(plugins or ())
     stepper = Stepper(read_model(model))
-    given, precision = read_inputs(inputs or (), stepper.graph.inputs), Precision(saturate=saturate)
-    precision = precision._replace(storage=None if storage is None else as_dtype(storage.value))
+    given, precision = read_inputs(inputs or (), stepper.graph.inputs), _precision(storage, saturate)
     written: dict[Path, str] = {}
     result: Result
     if against is not None:
@@ -100,6 +171,25 @@ def compare(
     raise typer.Exit(1 if result.faults else 0)
 
 
+def _print_samples(outcomes: list[samples.Outcome], folder: Path, as_json: bool) -> None:
+    """The samples by their verdicts: faults first, and of those the commonest."""
+    groups: dict[tuple[str | None, str], list[str]] = {}
+    for name, status, summary in outcomes:
+        if status != "bad":
+            groups.setdefault((summary["first_fault"], summary["verdict"]), []).append(name)
+    ordered = sorted(groups.items(), key=lambda group: (group[0][0] is None, -len(group[1])))
+    if as_json:
+        verdicts = [{"first_fault": node, "verdict": verdict, "samples": names} for (node, verdict), names in ordered]
+        print_json(samples.as_json(outcomes, folder) | {"verdicts": verdicts})
+        return
+    if ordered:
+        rows = ((f"{len(names):,}", verdict, wording.listed(names)) for (_, verdict), names in ordered[:_MOST_ROWS])
+        print_table(("samples", "verdict", "names"), rows)
+        _print_rest(len(ordered), "--json shows")
+        print()
+    samples.print_counts(outcomes, folder)
+
+
 def _print_verdict(result: Result) -> None:
     print(printable(wording.headline(result)))
     faults = result.faults
@@ -111,8 +201,8 @@ def _print_verdict(result: Result) -> None:
         print_table(headings, (row[: len(headings)] for row in errors[:_MOST_ROWS]))
         _print_rest(len(errors))
     elif faults:
-        for heading, text in wording.details(faults[0]):
-            print(f"  {heading:13} {printable(text)}")
+        for line in wording.detail_lines(faults[0]):
+            print(printable(line))
         _print_faults("later faults", faults[1:])
         print()
     for line in wording.summary(result):
@@ -127,6 +217,6 @@ def _print_faults(heading: str, rows: list[Row]) -> None:
         _print_rest(len(rows))
 
 
-def _print_rest(count: int) -> None:
+def _print_rest(count: int, where: str = "--json and --html show") -> None:
     if count > _MOST_ROWS:
-        print(f"and {count - _MOST_ROWS} more, which --json and --html show")
+        print(f"and {count - _MOST_ROWS} more, which {where}")

@@ -1,7 +1,7 @@
 """A model's inputs and outputs as `.npy` files."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,16 +15,21 @@ from nputwin.graph.types import PartialType
 _MOST_NAME_BYTES = 255
 
 
-def read_inputs(assignments: Sequence[str], declared: Mapping[str, PartialType]) -> dict[str, Any]:
-    """From arguments of the form NAME=FILE, one for each tensor of a sequence. A name may hold an equals sign."""
-    values: dict[str, Any] = {name: [] for name, x in declared.items() if x.containers == ("sequence",)}
+def assigned_files(assignments: Sequence[str], declared: Collection[str], home: Path) -> Iterator[tuple[str, Path]]:
     for assignment in assignments:
         known = [name for name in declared if assignment.startswith(f"{name}=")]
         name = max(known, key=len) if known else assignment.partition("=")[0]
-        path, expected = assignment[len(name) + 1 :], declared.get(name, PartialType())
-        if not path:
+        if not (path := assignment[len(name) + 1 :]):
             raise InvalidInput(f"an input must be given as NAME=FILE.npy, not {assignment!r}")
-        with reading(file := Path(path).expanduser()):
+        yield name, home / Path(path).expanduser()
+
+
+def read_inputs(assignments: Sequence[str], declared: Mapping[str, PartialType], home: Path = Path()) -> dict[str, Any]:
+    """From arguments of the form NAME=FILE, one for each tensor of a sequence. A name may hold an equals sign."""
+    values: dict[str, Any] = {name: [] for name, x in declared.items() if x.containers == ("sequence",)}
+    for name, file in assigned_files(assignments, declared, home):
+        expected = declared.get(name, PartialType())
+        with reading(file):
             array = narrowed(read_npy(file, expected.dtype), expected.dtype)
         if "sequence" in expected.containers:
             values.setdefault(name, []).append(array)

@@ -24,3 +24,8 @@ DumpOnly = Annotated[
     list[str] | None,
     typer.Option("--dump-only", metavar="PATTERN", help="Dump only values or nodes with such a name, as in '*/Conv'."),
 ]
+Samples = Annotated[
+    Path | None,
+    typer.Option("--samples", metavar="DIR", help="A data set: an .npz, .safetensors or sub-folder for each sample."),
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="With --samples: work on this Dask cluster.")]

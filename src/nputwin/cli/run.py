@@ -1,16 +1,20 @@
 """`nputwin run`."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
+import numpy as np
 import typer
 
-from nputwin.cli import options
+from nputwin.cli import options, samples
 from nputwin.cli.files import read_inputs, write_outputs
 from nputwin.cli.output import print_json, print_table, printable
+from nputwin.cli.sample_files import Shared, read_sample
 from nputwin.compare.dumps.indexed import write_dump
+from nputwin.compare.samples import Sample, Summary, sweep
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.graph.source import SourceGraph
@@ -37,6 +41,60 @@ def _dumped(graph: SourceGraph, given: Container[str], patterns: Sequence[str]) 
     return [name for name in nodes if name in chosen]
 
 
+def _run_once(
+    session: InferenceSession, feed: Mapping[str, Any], folder: Path, dump: Path | None, patterns: Sequence[str]
+) -> tuple[list[dict[str, Any]], int]:
+    """A row for each file of the outputs, and the number of tensors that were dumped."""
+    graph, types, arrays = session._graph, session._runner.types, session._arrays(feed)
+    dumped = [] if dump is None else _dumped(graph, arrays, patterns or ["*"])
+    wanted = tuple(dict.fromkeys([*graph.outputs, *dumped]))
+    values = dict(zip(wanted, beside(session._runner.run(wanted, arrays), ()), strict=True))
+    results = [(name, values[name]) for name in graph.outputs]
+    tensors = [(label, (array, types[name].dtype)) for name, value in results for label, array in _tensors(name, value)]
+    if len(by_label := dict(tensors)) < len(tensors):
+        raise InvalidInput(f"{graph.origin}: an output has the name of a sequence's tensor, so they would share a file")
+    count = 0 if dump is None else write_dump(dump, {name: (values[name], types[name].dtype) for name in dumped})
+    rows = []
+    for (name, (array, known)), path in zip(tensors, write_outputs(folder, by_label), strict=True):
+        dtype = str(known if known is not None and known.coded else array.dtype)
+        rows.append({"name": name, "dtype": dtype, "shape": list(array.shape), "file": str(path)})
+    return rows, count
+
+
+@dataclass(frozen=True)
+class _Job:
+    shared: Shared
+    engine: str
+    device: str
+    threads: int | None
+    strict: bool
+    dump: Path | None
+    patterns: tuple[str, ...]
+
+    def identity(self) -> object:
+        """The number of threads changes no bit."""
+        return ["run", self.shared.identity(), self.engine, self.device, self.strict, self.patterns]
+
+    def load(self) -> samples.Work:
+        model, plugins = self.shared.model, self.shared.plugins
+        session = InferenceSession(
+            model, engine=self.engine, threads=self.threads, strict=self.strict, plugins=plugins, device=self.device
+        )
+        # The session has let go of the weights, but a sample's `input_0` must still skip the inputs that have defaults.
+        defaults = dict.fromkeys(session._graph.inputs.keys() - session._required, np.empty(0))
+        graph = replace(session._graph, constants=defaults)
+        given = self.shared.given(graph)
+        _dumped(graph, graph.inputs, self.patterns)  # a pattern that matches nothing is one error
+
+        def work(sample: Sample, folder: Path) -> Summary:
+            if dump := self.dump and self.dump / sample.name:
+                sweep(dump)
+            rows, _ = _run_once(session, read_sample(sample.path, graph, given), folder, dump, self.patterns)
+            return {"outputs": [row | {"file": Path(row["file"]).name} for row in rows]}
+
+        return work
+
+
 def run(
     model: options.Model,
     folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write NAME.npy files.")],
@@ -49,32 +107,37 @@ def run(
     as_json: options.Json = False,
     dump: options.Dump = None,
     patterns: options.DumpOnly = None,
+    source: options.Samples = None,
+    scheduler: options.Scheduler = None,
 ) -> None:
     """Run a model, and write each output to a file."""
     if patterns and dump is None:
         raise InvalidInput("--dump-only needs --dump DIR")
+    if scheduler is not None and source is None:
+        raise InvalidInput("--scheduler needs --samples DIR")
+    strict = strict or dump is not None
+    if source is not None:
+        job = _Job(
+            Shared.of(model, plugins, inputs),
+            engine,
+            device,
+            threads,
+            strict,
+            dump and dump.absolute(),
+            tuple(patterns or ()),
+        )
+        outcomes = samples.process(job, source, [folder, *filter(None, [dump])], scheduler)
+        if as_json:
+            print_json(samples.as_json(outcomes, folder))
+        else:
+            samples.print_counts(outcomes, folder)
+        raise typer.Exit(samples.exit_status(outcomes))
     session = InferenceSession(
-        model, engine=engine, threads=threads, strict=strict or dump is not None, plugins=plugins or (), device=device
+        model, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
     )
-    graph, types = session._graph, session._runner.types
-    arrays = session._arrays(read_inputs(inputs or (), graph.inputs))
-    dumped = [] if dump is None else _dumped(graph, arrays, patterns or ["*"])
-    wanted = tuple(dict.fromkeys([*graph.outputs, *dumped]))
-    values = dict(zip(wanted, beside(session._runner.run(wanted, arrays), ()), strict=True))
-    results = [(name, values[name]) for name in graph.outputs]
-    tensors = [(label, (array, types[name].dtype)) for name, value in results for label, array in _tensors(name, value)]
-    if len(by_label := dict(tensors)) < len(tensors):
-        raise InvalidInput(f"{model}: an output has the name of a sequence's tensor, so they would share a file")
-    report: dict[str, object] = {}
-    if dump is not None:
-        count = write_dump(dump, {name: (values[name], types[name].dtype) for name in dumped})
-        report["dump"] = {"folder": str(dump), "tensors": count}
-    rows = []
-    for (name, (array, known)), path in zip(tensors, write_outputs(folder, by_label), strict=True):
-        dtype = str(known if known is not None and known.coded else array.dtype)
-        rows.append({"name": name, "dtype": dtype, "shape": list(array.shape), "file": str(path)})
+    rows, count = _run_once(session, read_inputs(inputs or (), session._graph.inputs), folder, dump, patterns or ())
     if as_json:
-        print_json({"outputs": rows} | report)
+        print_json({"outputs": rows} | ({} if dump is None else {"dump": {"folder": str(dump), "tensors": count}}))
     else:
         print_table(("output", "type", "file"), ((x["name"], f"{x['dtype']}{x['shape']}", x["file"]) for x in rows))
         if dump is not None:

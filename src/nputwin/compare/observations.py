@@ -76,8 +76,10 @@ class Observations:
         raise InvalidInput(f"{self._label}: {name!r} holds {held} values, which do not fit the model's {dtype}")
 
 
-def gather_inputs(graph: SourceGraph, given: Mapping[str, Any], observations: Observations | None) -> dict[str, Any]:
-    """Those that the user gave, and the rest from the dump."""
+def gather_inputs(
+    graph: SourceGraph, given: Mapping[str, Any], observations: Observations | None, how: str = "with -i"
+) -> dict[str, Any]:
+    """Those that the user gave, and the rest from the dump. `how` says how to give one."""
     for name in given.keys() - graph.inputs.keys():
         raise InvalidInput(f"{graph.origin}: the model has no input {name!r}; it has {list(graph.inputs)}")
     inputs = dict(given)
@@ -95,7 +97,7 @@ def gather_inputs(graph: SourceGraph, given: Mapping[str, Any], observations: Ob
         elif name not in given and name not in graph.constants:
             if "optional" not in declared.containers:
                 where = "" if observations is None else " from the dump"
-                raise InvalidInput(f"{graph.origin}: input {name!r} ({declared}) is missing{where}; give it with -i")
+                raise InvalidInput(f"{graph.origin}: input {name!r} ({declared}) is missing{where}; give it {how}")
             inputs[name] = None
         if name in inputs:
             checked_type(inputs[name], declared, f"{graph.origin}: input {name!r}")

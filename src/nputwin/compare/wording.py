@@ -65,6 +65,10 @@ def details(row: Row) -> list[tuple[str, str]]:
     return lines
 
 
+def detail_lines(row: Row) -> list[str]:
+    return [f"  {heading:13} {text}" for heading, text in details(row)]
+
+
 def summary(result: Result) -> list[str]:
     """How much was compared, and what could not be."""
     if isinstance(result, Prediction):

@@ -15,7 +15,7 @@ from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.source import SourceGraph
 
-_ARCHIVES = {".npz": scan_npz, ".safetensors": scan_safetensors}
+ARCHIVES = {".npz": scan_npz, ".safetensors": scan_safetensors}
 _TEST_DATA = "test_data_set_0"
 
 
@@ -61,7 +61,7 @@ def open_dump(path: Path, graph: SourceGraph, atc_graph: Path | None = None) -> 
         path.stat()
         if path.is_dir():
             found = None
-        elif path.is_file() and (scan := _ARCHIVES.get(path.suffix.lower())):
+        elif path.is_file() and (scan := ARCHIVES.get(path.suffix.lower())):
             found = scan(path, names)
         else:
             raise InvalidInput("a dump must be an .npz file, a .safetensors file or a folder")
