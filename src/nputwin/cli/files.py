@@ -24,13 +24,15 @@ def assigned_files(assignments: Sequence[str], declared: Collection[str], home: 
         yield name, home / Path(path).expanduser()
 
 
-def read_inputs(assignments: Sequence[str], declared: Mapping[str, PartialType], home: Path = Path()) -> dict[str, Any]:
+def read_inputs(
+    assignments: Sequence[str], declared: Mapping[str, PartialType], home: Path = Path(), keeps_raw: bool = False
+) -> dict[str, Any]:
     """From arguments of the form NAME=FILE, one for each tensor of a sequence. A name may hold an equals sign."""
     values: dict[str, Any] = {name: [] for name, x in declared.items() if x.containers == ("sequence",)}
     for name, file in assigned_files(assignments, declared, home):
         expected = declared.get(name, PartialType())
         with reading(file):
-            array = narrowed(read_npy(file, expected.dtype), expected.dtype)
+            array = narrowed(read_npy(file, expected.dtype, keeps_raw), expected.dtype)
         if "sequence" in expected.containers:
             values.setdefault(name, []).append(array)
         elif values.setdefault(name, array) is not array:

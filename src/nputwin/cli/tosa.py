@@ -101,7 +101,9 @@ def _run(flags: argparse.Namespace) -> None:
     given = list(test.inputs)
     if flags.initialize_variable_tensor_from_numpy:
         given += [(variables[name].before, file) for name, file in test.variables]
-    feed = read_inputs([f"{name}={source / file}" for name, file in given], {x: PartialType() for x, _ in given})
+    feed = read_inputs(
+        [f"{name}={source / file}" for name, file in given], {x: PartialType() for x, _ in given}, keeps_raw=True
+    )
     results = evaluation.run(feed)
     written: dict[Path, Array] = {target / file: results[name] for name, file in test.outputs}
     if flags.precise_mode and test.needs_bounds:

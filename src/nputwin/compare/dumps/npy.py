@@ -21,12 +21,13 @@ _BAD_HEADER = (ValueError, TypeError, LookupError, OverflowError, SyntaxError, R
 """The header is a Python literal, and NumPy lets the parser's own exceptions through."""
 
 
-def read_npy(path: Path, expected: DType | None = None) -> Array:
+def read_npy(path: Path, expected: DType | None = None, keeps_raw: bool = False) -> Array:
+    """With `keeps_raw`, elements of no named type stay as they are, for a caller that knows what they mean."""
     with path.open("rb") as file:
-        return read_stream(file, os.fstat(file.fileno()).st_size, expected)
+        return read_stream(file, os.fstat(file.fileno()).st_size, expected, keeps_raw)
 
 
-def read_stream(file: IO[bytes], size_bytes: int, expected: DType | None) -> Array:
+def read_stream(file: IO[bytes], size_bytes: int, expected: DType | None, keeps_raw: bool = False) -> Array:
     """The header is checked against the stream's size before any memory is taken. Nothing is unpickled."""
     try:
         with warnings.catch_warnings(action="ignore"):  # about the header's spelling
@@ -45,7 +46,7 @@ def read_stream(file: IO[bytes], size_bytes: int, expected: DType | None) -> Arr
     except _BAD_HEADER as error:
         raise InvalidInput(f"is not a whole .npy file of numbers or strings: {error}") from None
     if held.kind == "V":
-        return array.view(_unnamed_type(held.itemsize, expected).numpy)
+        return array if keeps_raw else array.view(_unnamed_type(held.itemsize, expected).numpy)
     array = array.astype(held.newbyteorder("="), copy=False)
     return np.asarray(array.view(np.uint8) != 0) if dtypes.as_dtype(array.dtype) is dtypes.bool_ else array
 
