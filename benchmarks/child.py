@@ -18,7 +18,8 @@ from benchmarks.timing import US
 
 def main(runtime: str, threads: str, model: str, *files: str) -> None:
     first, *later = (dict(np.load(file)) for file in files)
-    import_module("nputwin.dialects.onnx.reader" if runtime == US else "onnxruntime")
+    for module in ("nputwin.runtime.session", "nputwin.dialects.onnx.reader") if runtime == US else ("onnxruntime",):
+        import_module(module)
     started = time.perf_counter()
     if runtime == US:
         session = import_module("nputwin").InferenceSession(model, threads=int(threads))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from nputwin import InvalidInput, LimitExceeded, Unsupported
-from nputwin.compare.dumps import open_dump
+from nputwin.compare.dumps.dump import open_dump
 from nputwin.dialects.files import read_model
 from nputwin.formats import dtypes
 from tests.compare import device_files as files

@@ -13,7 +13,8 @@ import pytest
 
 from nputwin import InvalidInput
 from nputwin.cli.app import main
-from nputwin.compare.dumps import indexed, open_dump
+from nputwin.compare.dumps import indexed
+from nputwin.compare.dumps.dump import open_dump
 from nputwin.dialects.files import read_model
 from nputwin.formats import dtypes
 from tests.support import assert_same_bits, parse, refusal

@@ -7,7 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 import nputwin
-from nputwin.compare.dumps import open_dump
+from nputwin.compare.dumps.dump import open_dump
 from nputwin.compare.extract import save_case
 from nputwin.dialects.files import read_model
 from nputwin.formats import dtypes

@@ -15,7 +15,7 @@ import safetensors.numpy
 from onnx import TensorProto, numpy_helper
 
 import nputwin
-from nputwin.compare.dumps import open_dump
+from nputwin.compare.dumps.dump import open_dump
 from nputwin.compare.dumps.indexed import write_dump
 from nputwin.dialects.files import read_model
 from nputwin.formats import dtypes

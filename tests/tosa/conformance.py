@@ -17,7 +17,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nputwin.cli import tosa
+from nputwin.cli import arm_flags
 from tests.tosa import arm
 
 TESTS = arm.ROOT / "build/tosa-tests"
@@ -45,7 +45,7 @@ def generated(name):
 def ours(*arguments):
     """The exit status and stderr of nputwin-tosa, run in this process."""
     with contextlib.redirect_stderr(io.StringIO()) as log:
-        return tosa.main(list(map(str, arguments))), log.getvalue()
+        return arm_flags.main(list(map(str, arguments))), log.getvalue()
 
 
 def judge(descriptor, engine="compiled"):

@@ -122,7 +122,7 @@ def test_loading_and_running_import_neither_onnx_nor_ml_dtypes(tmp_path):
     increment().save(tmp_path)
     script = """
 import sys, numpy, nputwin
-from nputwin.cli.tosa import main
+from nputwin.cli.arm_flags import main
 nputwin.InferenceSession("test.tosa").run(None, {"t0": numpy.load("t0.npy")})
 print(main([]), sorted({"onnx", "ml_dtypes", "scipy"} & sys.modules.keys()))
 """

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from nputwin.cli.files import assigned_files, read_inputs
-from nputwin.compare.dumps import open_dump
+from nputwin.compare.dumps.dump import open_dump
 from nputwin.compare.dumps.npy import narrowed
 from nputwin.compare.dumps.stored import reading
 from nputwin.compare.samples import file_digests, model_digest

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from nputwin.compare import peers
-from nputwin.compare.dumps import open_dump
+from nputwin.compare.dumps.dump import open_dump
 from nputwin.compare.dumps.names import Names
 from nputwin.compare.judging import Comparison
 from nputwin.compare.observations import Observations, Source, gather_inputs
