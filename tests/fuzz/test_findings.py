@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import nputwin
 from nputwin.export import lower_model
@@ -34,3 +35,13 @@ def test_a_graph_is_not_among_the_attributes_that_a_vendors_parser_ignores(name)
     node = f"npu.NPUScaledMaskedSoftmax<{name} = g () => (t) {{ t = Neg(x) }}>(x, mask)"
     with refusal(nputwin.InvalidModel, "node 'y'", repr(name)):
         nputwin.InferenceSession(parse(f"(float[1, 1, 2, 2] x, bool[1, 1, 2, 2] mask) => (y) {{ y = {node} }}"))
+
+
+def test_a_window_over_a_million_channels_loads_at_once_and_a_long_one_is_right(engine):
+    nputwin.InferenceSession(parse("(float[1, 1000000, 1] x) => (y) { y = LRN<size = 1000001>(x) }"), engine=engine)
+    x = np.random.default_rng(0).standard_normal((2, 70, 3), np.float32)
+    session = nputwin.InferenceSession(
+        parse("(float[2, 70, 3] x) => (y) { y = LRN<size = 41, alpha = 1.0>(x) }"), engine=engine
+    )
+    expected = torch.nn.functional.local_response_norm(torch.from_numpy(x), 41, alpha=1.0)
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], expected, rtol=1e-5)

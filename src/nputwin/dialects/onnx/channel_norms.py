@@ -1,8 +1,5 @@
 """Normalisations of images. Each is written channels-last, and the transposes between neighbours cancel."""
 
-import functools
-import operator
-
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.errors import Unsupported
 from nputwin.graph.dims import Shape, may_equal
@@ -10,7 +7,7 @@ from nputwin.graph.source import SourceNode
 from nputwin.ops import functions as fn
 from nputwin.ops import neural
 from nputwin.ops.checks import may_match, require
-from nputwin.ops.spatial import channels_first, channels_last, pad
+from nputwin.ops.spatial import channels_first, channels_last, pool
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 
@@ -89,8 +86,9 @@ def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: 
     require(size >= 1, "size must be positive", size=size)
     image, channels = _image(x), int(x.shape[1])
     before, after = (min(reach, channels) for reach in ((size - 1) // 2, size // 2))
-    squares = pad(image * image, [*[(0, 0)] * (x.rank - 1), (before, after)])
-    neighbours = (fn.narrow(squares, -1, start, channels) for start in range(before + after + 1))
-    base = bias + alpha / size * functools.reduce(operator.add, neighbours)
+    # The channels are pooled as a last spatial axis, with the others in windows of one.
+    ones, padding = [1] * (x.rank - 1), [*[(0, 0)] * (x.rank - 2), (before, after)]
+    sums = pool("add", (image * image)[..., None], [*ones[1:], before + after + 1], ones, ones, padding)
+    base = bias + alpha / size * sums[..., 0]
     divisor = fn.sqrt(base) * fn.sqrt(fn.sqrt(base)) if beta == 0.75 else fn.power(base, beta)
     return channels_first(round_to(image / divisor, x.dtype))
