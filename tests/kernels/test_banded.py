@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from nputwin.ops import functions as fn
 from nputwin.ops.banded import Band
 from nputwin.ops.tensor import emit
 from tests import guard_pages
@@ -10,7 +11,7 @@ from tests.support import Lowering, assert_same_bits
 
 pytestmark = pytest.mark.cpu_only
 
-SHAPES = [(0, 5), (5, 0), (1, 1), (3, 17), (4, 16), (5, 15), (37, 35), (70, 33), (130, 2100)]
+SHAPES = [(0, 5), (5, 0), (1, 1), (3, 17), (4, 16), (5, 15), (37, 35), (70, 33), (257, 2100)]
 BANDS = {Band(): lambda a: a, Band(1, None, 1): np.tril, Band(1, 1, None): lambda a: np.triu(a, 1)}
 
 
@@ -21,8 +22,8 @@ def small_integers(*shape):
 @pytest.mark.parametrize("band", BANDS)
 def test_only_the_band_is_read_or_changed(band, engine):
     def three(a, u, v):
-        products = (emit("band_product", a, x, down=x is u, band=band) for x in (u, v))
-        return *products, emit("band_update", a, u, v, band=band)
+        down, along = (emit("band_product", a, x, down=x is u, band=band) for x in (u, v))
+        return fn.reduce_sum(down, 0), along, emit("band_update", a, u, v, band=band)
 
     run = Lowering(lambda a, u, v: three(a, u.reshape(2, a.shape[0]), v.reshape(2, a.shape[1])), engine, 3, outputs=3)
     for rows, columns in SHAPES:

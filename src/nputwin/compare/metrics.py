@@ -8,8 +8,8 @@ import numpy as np
 from nputwin.compare.rounding import limits_of
 from nputwin.formats.dtypes import Array, DType
 
-BLOCK = 1 << 14
-"""Elements that are worked on at a time, so that the many passes over them stay in cache."""
+BLOCK = 10_000
+"""Elements that are worked on at a time. They stay in cache, and OpenBLAS wakes no threads for so few."""
 
 _EXPONENT = np.uint64(0x7FF << 52)
 

@@ -17,6 +17,7 @@ from nputwin.jit.vector import Vector, at_least, at_most, fma
 from nputwin.kernels.family import Kernel, Launch, Machine, Strided, Tiling, Word
 from nputwin.kernels.group import Group
 from nputwin.kernels.loops import LANES
+from nputwin.ops.banded import BLOCK_ROWS
 
 NAME = "banded"
 
@@ -26,7 +27,6 @@ _Sweep = Iterator[tuple[Sequence[int], Strip]]
 _ROWS = 8
 """That are read side by side for one vector. Two vectors, or an update, take half as many."""
 _TASK_ELEMENTS = 1 << 18
-_LEAST_COLUMNS = 1024
 
 
 def supports(group: Group) -> str | None:
@@ -44,13 +44,8 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
         node.inputs[1].shape[0],
     )
     work: Work = "update" if node.op == "band_update" else "down" if node.attributes["down"] else "along"
-    if work == "down":  # each task owns some sums from first to last, so no order of addition depends on the threads
-        share = columns // (4 * machine.threads) if machine.threads > 1 else columns
-        size = dims.round_up(dims.maximum(share, _LEAST_COLUMNS), LANES)
-        tasks, cycles = dims.ceil_div(columns, size), rows * dims.minimum(size, columns)
-    else:
-        size = dims.round_up(_TASK_ELEMENTS // dims.maximum(columns, 1) + 1, _ROWS)
-        tasks, cycles = dims.ceil_div(rows, size), columns * dims.minimum(size, rows)
+    size = BLOCK_ROWS if work == "down" else dims.round_up(_TASK_ELEMENTS // dims.maximum(columns, 1) + 1, _ROWS)
+    tasks, cycles = dims.ceil_div(rows, size), columns * dims.minimum(size, rows)
     edges = (-slope * rows if start is None else start, columns if stop is None else stop)
     places = tuple(map(tiling.strided, (*group.anchor.operands, group.stores[0][1])))
     routine = Banded(work, int(count), places, tiling.words_for([rows, columns, size, slope, *edges]))
@@ -68,16 +63,14 @@ class Banded:
     def emit(self, target: Target) -> Function:
         k = Kernel(target)
         rows, columns, size, slope, start, stop = map(k.read, self.sizes)
-        first, last, zero = k.task * size, k.task * size + size, k.constant(0)
-        is_down = self.work == "down"
-        top, bottom = (zero, rows) if is_down else (first, at_most(last, rows))
-        left, right = (first, at_most(last, columns)) if is_down else (zero, columns)
+        top, bottom, is_down = k.task * size, at_most(k.task * size + size, rows), self.work == "down"
 
         def edges(row: Vector) -> list[Vector]:
-            return [at_most(at_least(slope * row + edge, left), right) for edge in (start, stop)]
+            return [at_most(at_least(slope * row + edge, 0), columns) for edge in (start, stop)]
 
         def lines(place: Strided) -> list[Pointer]:
-            return [place.at(k, [k.constant(number)]) for number in range(self.vectors)]
+            block = [k.task] if len(place.strides) == 3 else []
+            return [place.at(k, [*block, k.constant(number)]) for number in range(self.vectors)]
 
         def sweep(block: Sequence[Vector]) -> _Sweep:
             """Each strip of these rows' bands, with the numbers of the rows that take it together."""
@@ -90,7 +83,7 @@ class Banded:
                         yield [n], Strip(column, LANES, at_most(end - column, LANES))
 
         for sums in lines(self.places[-1]) if is_down else ():
-            for strip in k.strips(left, right, LANES):
+            for strip in k.strips(0, columns, LANES):
                 (sums + strip.start).store_strip(strip, k.constant(0, dtypes.float32))
         together = _ROWS if self.vectors == 1 and self.work != "update" else _ROWS // 2
         whole = bottom - (bottom - top) % together

@@ -5,8 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from nputwin.formats.dtypes import Array
+from nputwin.graph.dims import ceil_div
 from nputwin.graph.types import TensorType
 from nputwin.ops.core import define
+
+BLOCK_ROWS = 256
+"""Threads share a matrix by whole rows, since they read it fastest so. It is fixed, so that no sum's order varies."""
 
 
 class Band(NamedTuple):
@@ -23,14 +27,18 @@ class Band(NamedTuple):
 
 
 def _multiplied(a: TensorType, x: TensorType, *, down: bool, band: Band) -> TensorType:
-    return TensorType(a.dtype, (x.shape[0], a.shape[down]))
+    rows, columns = a.shape
+    return TensorType(a.dtype, (ceil_div(rows, BLOCK_ROWS), x.shape[0], columns) if down else (x.shape[0], rows))
 
 
 @define("band_product", "other", _multiplied)
 def band_product(a: Array, x: Array, *, down: bool, band: Band) -> Array:
-    """`x @ a` if the sums run `down` the columns, and else `x @ a.T`. No term outside the band is formed."""
-    terms = (a.astype(np.float64) * (vector[:, None] if down else vector) for vector in x)
-    return np.array([each.sum(1 - down, where=band.mask(*a.shape)) for each in terms], a.dtype)
+    """`x @ a.T`; or if the sums run `down` the columns, `x @ a` for each block of rows. Only the band has terms."""
+    terms = np.where(band.mask(*a.shape), a.astype(np.float64) * (x[:, :, None] if down else x[:, None]), 0)
+    if not down:
+        return terms.sum(2).astype(a.dtype)
+    blocks = [terms[:, top : top + BLOCK_ROWS].sum(1) for top in range(0, len(a), BLOCK_ROWS)]
+    return np.array(blocks, a.dtype).reshape(len(blocks), len(x), a.shape[1])
 
 
 @define("band_update", "other", lambda a, u, v, *, band: a)

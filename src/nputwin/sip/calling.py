@@ -63,7 +63,8 @@ def run(op_type: str, *inputs: Array, **attributes: Any) -> Array:
 
 def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes: Any) -> Any:
     """The one number that a routine makes of the vectors x, or x and y. Complex ones are packed."""
-    key = _shortcuts.key(vectors, routine)
+    x, y = vectors[0], vectors[-1]  # this is `Shortcuts.key` written out, since the whole call takes microseconds
+    key = (routine, x.dtype, x.shape, y.dtype, y.shape) if type(x) is type(y) is np.ndarray else None
     if shortcut := _shortcuts.get(key):
         return shortcut(vectors if dtype == REAL else list(map(packed, vectors)))[0]
     checked = operands(routine, dtype, "n " * len(vectors), **dict(zip("xy", vectors, strict=False)))

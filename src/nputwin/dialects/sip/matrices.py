@@ -43,19 +43,23 @@ def _times_vector(a: Tensor, x: Numbers, transposed: bool, conjugate: bool, band
     fits = a.rank == 2 and may_match(x.parts[0].shape, (a.shape[0] if transposed else a.shape[1] // len(x.parts),))
     require(fits, "a must be a matrix with a column for each element of x", a=a, x=x.parts[0])
     x = x.conjugate(conjugate)  # conj(a) x is the conjugate of a conj(x)
+
+    def product(*vectors: Tensor) -> Tensor:
+        sums = emit("band_product", a, _stacked(*vectors), down=transposed, band=band)
+        return fn.reduce_sum(sums, 0) if transposed else sums
+
     if len(x.parts) == 1:
-        return Numbers((emit("band_product", a, x.parts[0][None], down=transposed, band=band)[0],))
+        return Numbers((product(*x.parts)[0],))
     real, imaginary = x.parts
     if transposed:
-        sums = emit("band_product", a, _stacked(real, imaginary), down=True, band=band)
+        sums = product(real, imaginary)
         by_real, by_imaginary = (
             fn.narrow(sums[n], 0, 0, a.shape[1] // 2 * 2).reshape(a.shape[1] // 2, 2) for n in (0, 1)
         )
         parts = (by_real[:, 0] - by_imaginary[:, 1], by_real[:, 1] + by_imaginary[:, 0])
     else:
         require(may_equal(a.shape[1], 2 * real.shape[0]), "a complex matrix must have two floats for each column", a=a)
-        vectors = _stacked(_pairs(real, -imaginary), _pairs(imaginary, real))
-        sums = emit("band_product", a, vectors, down=False, band=band)
+        sums = product(_pairs(real, -imaginary), _pairs(imaginary, real))
         parts = (sums[0], sums[1])
     return Numbers(parts).conjugate(conjugate)
 

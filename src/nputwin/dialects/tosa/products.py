@@ -67,7 +67,8 @@ def _sum(product: _Product, x: Tensor, weights: Tensor, zeros: tuple[int, int], 
     most_weights = math.prod(int(weights.shape[axis]) for axis in product.summed_axes) << weights.dtype.bits
     if most_input * most_weights + most_bias > _INT32_MAX:
         most_weights = _reach(weights, zeros[1], product.summed_axes)
-    x, weights = _centred(x, zeros[0]), _centred(weights, zeros[1])
+    is_centred = weights.dtype is dtypes.int8 and not zeros[1]  # widening them would double their memory for nothing
+    x, weights = _centred(x, zeros[0]), weights if is_centred else _centred(weights, zeros[1])
     if most_input * most_weights <= _INT32_MAX:
         sums = product.compute(x, weights)
     elif bits == 48 and 255 * most_weights <= _INT32_MAX:  # each byte of the input has a sum that fits int32

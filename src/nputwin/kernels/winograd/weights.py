@@ -1,7 +1,6 @@
 """Transforming a convolution's weights, once for all of a session's plans."""
 
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
@@ -12,8 +11,11 @@ from nputwin.kernels.winograd.transforms import INTEGER_SCALE, matrices, on_both
 
 def _combine(factors: list[float], arrays: Sequence[Array]) -> Array:
     """Elementwise, since the order of a library's sums depends on the processor."""
-    terms = (x if c == 1 else x * x.dtype.type(c) for c, x in zip(factors, arrays, strict=True) if c)
-    return reduce(np.add, terms)
+    (first, total), *rest = ((c, x) for c, x in zip(factors, arrays, strict=True) if c)
+    total = total if first == 1 else total * total.dtype.type(first)
+    for c, x in rest:
+        total = total - x if c == -1 else total + (x if c == 1 else x * x.dtype.type(c))
+    return total
 
 
 def transformed(weights: Array, side: int, block_width: int, panel_width: int) -> Array:
