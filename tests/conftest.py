@@ -26,8 +26,9 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_only: tests how the CPU's kernels are chosen, ordered or threaded")
     if config.getoption("--device") == "cuda":
         from nputwin.runtime import runner
+        from nputwin.runtime.cuda.engine import CudaEngine
 
-        runner.CompiledEngine = lambda threads, strict: runner.CudaEngine(strict)
+        runner.CompiledEngine = lambda threads, strict, runs_once: CudaEngine(strict)
     if config.getoption("--guard-pages"):
         from tests import guard_pages
 

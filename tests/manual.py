@@ -163,7 +163,7 @@ def _try_the_new_family(module):
     from tests.support import one_node
 
     kernels = compiled.cpu_kernels(False)
-    compiled.cpu_kernels = lambda strict: kernels._replace(families=(module, *kernels.families))
+    compiled.cpu_kernels = lambda *options: kernels._replace(families=(module, *kernels.families))
     for length in (0, 1, 37):
         x = np.sqrt(np.arange(length, dtype=np.float32))
         model, feed = one_node("CumSum", {"x": x, "axis": np.array(0)}, constants=["axis"])

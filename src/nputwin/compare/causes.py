@@ -133,7 +133,7 @@ def _one_step(evidence: Evidence) -> Iterator[Cause]:
 def directed_rounding(observed: Array, expected: Array, storage: DType) -> tuple[Cause, Array] | None:
     """Such a device is never a whole ulp out, so no tolerance finds it. Also gives the elements that it changes."""
     places = _sample(expected.size)
-    seen, exact = observed.reshape(-1)[places], expected.reshape(-1)[places]
+    seen, exact = observed.flat[places], expected.flat[places]  # flattening a channels-last image would copy it
     with np.errstate(all="ignore"):
         sides = np.sign(seen - exact)[np.isfinite(exact) & np.isfinite(seen)]
         leaning = max(abs(sides.sum()), abs(np.nansum(np.sign((seen - exact) * exact))))

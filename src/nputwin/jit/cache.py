@@ -8,7 +8,6 @@ import contextlib
 import hashlib
 import os
 import re
-import uuid
 from pathlib import Path
 
 import platformdirs
@@ -59,7 +58,7 @@ def write(key: str, code: bytes) -> None:
             _room_bytes[home] = MOST_BYTES // 8
             _shrink(home, MOST_BYTES - _room_bytes[home])
         _room_bytes[home] -= _on_disk(len(stored))
-        partial = home / f"{key}.{uuid.uuid4().hex}.partial"
+        partial = home / f"{key}.{os.urandom(16).hex()}.partial"
         try:  # whoever may enter the folder may read the code, and only its owner may change it
             with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
                 file.write(stored)

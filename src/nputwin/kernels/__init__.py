@@ -8,5 +8,7 @@ from nputwin.kernels.winograd import Winograd
 _ANCHORS = {"matmul": True} | dict.fromkeys(["dot", "band_product", "band_update", "scan", "argsort", "scatter"], False)
 
 
-def cpu_kernels(strict: bool) -> Kernels:
-    return Kernels((map, gather, row, Winograd(strict), gemm, dot, banded, scan, sort, scatter), _ANCHORS, attention)
+def cpu_kernels(strict: bool, runs_once: bool = False) -> Kernels:
+    """Transforming weights takes longer than a single run gains from it."""
+    products = (gemm,) if runs_once else (Winograd(strict), gemm)
+    return Kernels((map, gather, row, *products, dot, banded, scan, sort, scatter), _ANCHORS, attention)

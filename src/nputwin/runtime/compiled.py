@@ -52,10 +52,10 @@ class Optimiser:
 class CompiledEngine:
     symbolic = True
 
-    def __init__(self, threads: int, strict: bool) -> None:
+    def __init__(self, threads: int, strict: bool, runs_once: bool = False) -> None:
         self.machine = Machine(host_target(), threads)
         self.workspaces, self.results = Workspaces(), Results()
-        self._optimise, self._kernels = Optimiser(strict), cpu_kernels(strict)
+        self._optimise, self._kernels = Optimiser(strict), cpu_kernels(strict, runs_once)
         self._tabulate = Tabulator(lambda graph, x: self._link(graph).bind(Bindings({})).run([x], [None])[0])
 
     def prepare(self, graph: Graph) -> Executable:

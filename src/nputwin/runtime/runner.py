@@ -24,7 +24,9 @@ ENGINES = ("compiled", "reference", "float64")
 _MOST_SIGNATURES = 256
 
 
-def make_engine(name: str, threads: int | None, strict: bool = False, device: str = "cpu") -> Engine:
+def make_engine(
+    name: str, threads: int | None, strict: bool = False, device: str = "cpu", runs_once: bool = False
+) -> Engine:
     if name not in ENGINES:
         raise InvalidInput(f"engine must be {one_of(ENGINES)}, not {name!r}")
     if threads is not None and (type(threads) is not int or not 1 <= threads <= MOST_THREADS):
@@ -39,7 +41,7 @@ def make_engine(name: str, threads: int | None, strict: bool = False, device: st
         from nputwin.runtime.cuda.engine import CudaEngine
 
         return CudaEngine(strict)
-    return CompiledEngine(threads or available_threads(), strict)
+    return CompiledEngine(threads or available_threads(), strict, runs_once)
 
 
 def _kind(value: Any) -> object:

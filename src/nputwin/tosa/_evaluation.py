@@ -63,7 +63,7 @@ class Evaluation:
         if level not in LEVELS:
             raise InvalidInput(f"tosa_level must be {one_of(LEVELS)}, not {level!r}")
         self._mode = Mode(LEVELS[level], precise)
-        chosen = make_engine("float64" if precise else engine, threads, strict=True)
+        chosen = make_engine("float64" if precise else engine, threads, strict=True, runs_once=True)
         with _judged(InvalidModel):
             self.graph = graph = read_tosa_model(model, self._mode)
             if plugins or graph.has_custom:  # looking for installed plug-ins would slow every short command
