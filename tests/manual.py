@@ -120,6 +120,7 @@ def _run_command(line):
             contextlib.redirect_stdout(output),
             mock.patch.dict(os.environ, settings),
             mock.patch.dict(custom.DIALECTS, clear=True),  # a command knows nothing of the page's Python
+            mock.patch.object(os, "_exit", sys.exit),  # nputwin-tosa would end this process with its own
         ):
             if words[0] in PROJECT["scripts"]:
                 sys.argv = words
