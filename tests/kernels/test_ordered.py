@@ -5,10 +5,21 @@ import pytest
 import torch
 
 import nputwin
+from nputwin.graph.core import Value
+from nputwin.graph.dims import Assumptions, Bindings
+from nputwin.graph.types import TensorType
 from nputwin.ops import functions as fn
+from nputwin.ops.tensor import Tensor
+from nputwin.ops.trace import Trace
+from nputwin.passes.rounds import sort_in_rounds
+from nputwin.runtime.runner import make_engine
 from tests.support import Lowering, assert_same_bits, refusal, special_values
 
 LENGTHS = [0, 1, 2, 3, 15, 16, 17, 1025]
+
+
+def first_places(x, descending, count):
+    return torch.from_numpy(x).argsort(dim=1, descending=descending, stable=True)[:, :count].numpy()
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -27,6 +38,29 @@ def test_a_sort_is_stable_and_puts_nan_above_everything(dtype, descending, engin
     for length in LENGTHS:
         x = np.random.default_rng(length).choice(special_values(dtype), (length, 5))
         assert_same_bits(order(x), torch.from_numpy(x).argsort(dim=0, descending=descending, stable=True).numpy())
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("count", [0, 1, 3, 16, 17, 64, 65])
+def test_the_first_places_are_those_of_the_whole_order(count, descending, engine):
+    order = Lowering(lambda x: fn.argsort(x, 1, descending, count), engine)
+    for length in (length for length in LENGTHS if length >= count):
+        random = np.random.default_rng(length)
+        for x in (random.choice(special_values(np.float32), (9, length)), random.random((9, length), np.float32) - 0.5):
+            assert_same_bits(order(x), first_places(x, descending, count))
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_rounds_of_maxima_find_the_same_places(descending):
+    x = np.random.default_rng(0).choice(special_values(np.float32), (40, 21))
+    trace = Trace(Assumptions())
+    with trace.active():
+        trace.graph.inputs = [Value(TensorType.of(x))]
+        trace.graph.outputs = [fn.argsort(Tensor(trace.graph.inputs[0]), 1, descending, 16).value]
+    graph = sort_in_rounds(trace.graph)
+    assert "argsort" not in [node.op for node in graph.nodes]
+    (found,) = make_engine("compiled", 1).prepare(graph).bind(Bindings({})).run([x], [None])
+    assert_same_bits(found, first_places(x, descending, 16))
 
 
 @pytest.mark.parametrize("combine", [None, "add", "maximum"])
@@ -49,6 +83,7 @@ def test_a_scatter_out_of_range_is_refused(index, engine):
 
 
 @pytest.mark.cpu_only
-def test_all_three_are_compiled():
+def test_each_is_compiled():
     ranks = Lowering(lambda x: fn.scatter(x, fn.cumulative_sum(x, 0), fn.argsort(x)))
-    assert set(ranks.kernels(np.ones(5, np.float32))) == {"scan", "sort", "scatter"}
+    assert set(ranks.kernels(np.ones(100, np.float32))) == {"scan", "sort", "scatter"}
+    assert set(Lowering(lambda x: fn.argsort(x, count=3)).kernels(np.ones(100, np.float32))) == {"top"}

@@ -12,6 +12,7 @@ from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Node
 from nputwin.ops.core import CORE, evaluate
+from nputwin.ops.moves import argsort
 
 APPROXIMATED = {"exp", "log", "tanh", "erf", "sin", "cos", "power"}
 _ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "remainder", *APPROXIMATED}
@@ -134,10 +135,11 @@ def carried(node: Node, operands: list[Estimate], result: Array) -> Array | None
     if op in ("reduce", "scan"):
         return _reduced(node, values[0], variances[0], result)
     if op == "argsort":
-        ordered, reach = (np.take_along_axis(wide(x), result, -1) for x in (values[0], _reach(variances[0])))
+        order = argsort(values[0], descending=node.attributes["descending"], count=values[0].shape[-1])
+        ordered, reach = (np.take_along_axis(wide(x), order, -1) for x in (values[0], _reach(variances[0])))
         is_near = (abs(np.diff(ordered)) < reach[..., 1:] + reach[..., :-1]).astype(np.float64)
         either = sum(np.pad(is_near, [(0, 0)] * (result.ndim - 1) + [ends]) for ends in ((0, 1), (1, 0)))
-        return np.asarray(either * (STEP * result.shape[-1]) ** 2)
+        return np.asarray(either * (STEP * order.shape[-1]) ** 2)[..., : result.shape[-1]]
     if op in ("equal", "less", "less_equal"):
         gap = abs(wide(values[0]) - wide(values[1]))
         # Equal to the last digit of float64, they are one value, as when a maximum is looked for.

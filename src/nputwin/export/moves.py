@@ -7,7 +7,7 @@ from nputwin.export.extents import arange, extents, reshape, scalar
 from nputwin.export.writers import widely, writes
 from nputwin.formats import dtypes
 from nputwin.graph.core import Node
-from nputwin.graph.dims import Shape, product
+from nputwin.graph.dims import Dim, Shape, product
 
 _SCATTER_REDUCTIONS = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}
 
@@ -95,15 +95,14 @@ def ordered(op: Builder, x: Wire) -> Wire:
 
 
 @writes("argsort")
-def _argsort(op: Builder, node: Node, x: Wire, *, descending: bool) -> Wire:
+def _argsort(op: Builder, node: Node, x: Wire, *, descending: bool, count: Dim) -> Wire:
     """`TopK` keeps the order of equals but says nothing of NaN, so a second sort puts that in its place."""
 
-    def order_of(keys: Wire) -> Wire:
-        length = extents(op, node.output.shape[-1:])
-        return op.add("TopK", [keys, length], [keys.dtype, dtypes.int64], largest=int(descending))[1]
+    def order_of(keys: Wire, length: Dim = count) -> Wire:
+        return op.add("TopK", [keys, extents(op, (length,))], [keys.dtype, dtypes.int64], largest=int(descending))[1]
 
     if not x.dtype.is_float:
         return order_of(ordered(op, x))
     is_nan = op("IsNaN", x)
-    order = order_of(op("Where", is_nan, math.inf, x))
+    order = order_of(op("Where", is_nan, math.inf, x), node.inputs[0].shape[-1])
     return op("GatherElements", order, order_of(op("GatherElements", widely(op, is_nan), order, axis=-1)), axis=-1)

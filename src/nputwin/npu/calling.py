@@ -1,5 +1,6 @@
 """Converting the arguments and results of `nputwin.npu`'s functions."""
 
+import sys
 from numbers import Integral, Real
 from typing import Any
 
@@ -15,10 +16,8 @@ def call(caller: str, op_type: str, inputs: dict[str, Any], outputs: int, **attr
 
 
 def like(given: Any, array: Array) -> Any:
-    if not any(kind.__module__ == "torch" for kind in type(given).__mro__):
+    if (torch := sys.modules.get("torch")) is None or not isinstance(given, torch.Tensor):
         return array
-    import torch
-
     dtype = as_dtype(array.dtype)
     if not dtype.is_narrow:
         return torch.from_numpy(array)
@@ -26,13 +25,13 @@ def like(given: Any, array: Array) -> Any:
 
 
 def real(name: str, number: object) -> float:
-    if not isinstance(number, Real):
+    if not isinstance(number, (float, Real)):
         raise InvalidInput(f"{name} must be a number, not {number!r}")
     return float(number)
 
 
 def integer(name: str, number: object) -> int:
-    if not isinstance(number, Integral):
+    if not isinstance(number, (int, Integral)):
         raise InvalidInput(f"{name} must be an integer, not {number!r}")
     return int(number)
 

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import cache
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,8 @@ _TORCH_NAMES = {
 }
 _CANN_BASE = 256
 """torch_npu numbers a type as PyTorch does, or as CANN does plus this."""
+_CACHED_PAIRS = 1 << 16
+"""Few enough that NumPy's temporaries stay in cache."""
 
 
 def type_code(name: str, given: object, *allowed: str) -> int:
@@ -53,8 +55,12 @@ def pack_fp4(y: Array) -> Array:
     """Two values in each byte of the last axis, the first in the low bits."""
     if y.shape[-1] % 2:
         raise InvalidInput(f"for FP4, the last extent must be even, not {y.shape[-1]}")
-    codes = y.view(np.uint8)
-    return codes[..., ::2] | (codes[..., 1::2] << 4)
+    pairs = y.reshape(-1).view("<u2")
+    packed = np.empty(pairs.size, np.uint8)
+    for start in range(0, pairs.size, _CACHED_PAIRS):
+        part = pairs[start : start + _CACHED_PAIRS]
+        packed[start : start + _CACHED_PAIRS] = part | part >> 4
+    return packed.reshape(*y.shape[:-1], y.shape[-1] // 2)
 
 
 def _integers(name: str, numbers: Any) -> tuple[int, ...]:
@@ -74,7 +80,6 @@ _CONVERSIONS: dict[object, Callable[[str, Any], object]] = {
 }
 
 
-@cache
 def _operator(op_type: str) -> Operator:
     from nputwin.dialects.ascend import dialect
 
@@ -86,6 +91,33 @@ def _defaults(function: Callable[..., Any]) -> dict[str, Any]:
     return {name: parameter.default for name, parameter in inspect.signature(function).parameters.items()}
 
 
+class _Routes(NamedTuple):
+    """Where a function's arguments go. It is worked out once, since that takes longer than a short kernel."""
+
+    inputs: dict[str, str | None]
+    """The argument for each of the operator's inputs, under the name that errors use."""
+    attributes: dict[str, tuple[str, Callable[[str, Any], object]]]
+    unsupported: dict[str, Any]
+    """The defaults of arguments that the operator lacks."""
+    outputs: int
+
+
+@cache
+def _routes(function: Callable[..., Any], op_type: str, **names: str | None) -> _Routes:
+    operator, defaults = _operator(op_type), _defaults(function)
+    callers = {names.get(name, name): name for name in defaults}
+    routes = _Routes({}, {}, {}, len(operator.outputs or ()))
+    for parameter in operator.inputs:
+        name = callers.pop(parameter.name, None)
+        routes.inputs[name or parameter.name] = name
+    for own, name in callers.items():
+        if own in operator.attributes:
+            routes.attributes[own] = (name, _CONVERSIONS[operator.attributes[own].annotation])
+        elif own is not None:
+            routes.unsupported[name] = defaults[name]
+    return routes
+
+
 def forward_arrays(
     function: Callable[..., Any], op_type: str, arguments: dict[str, Any], outputs: int = 0, /, **names: str | None
 ) -> list[Array]:
@@ -94,22 +126,17 @@ def forward_arrays(
     `names` gives the operator's name for an argument that it calls otherwise, or None for one that changes no result.
     Any other argument that the operator lacks must keep its default. An attribute of None takes the operator's default.
     """
-    operator, defaults = _operator(op_type), _defaults(function)
-    callers = {names.get(name, name): name for name in defaults}
-    inputs = {}
-    for parameter in operator.inputs:
-        name = callers.pop(parameter.name, None)
-        inputs[name or parameter.name] = arguments[name] if name else None
-    attributes = {}
-    for own, name in callers.items():
-        given = arguments[name]
-        if own is None or given is None:
-            continue
-        if own in operator.attributes:
-            attributes[own] = _CONVERSIONS[operator.attributes[own].annotation](name, given)
-        elif not (np.isscalar(given) and given == defaults[name]):
-            raise Unsupported(f"{function.__name__}: {name} is not supported, and must stay {defaults[name]!r}")
-    return call(function.__name__, op_type, inputs, outputs or len(operator.outputs or ()), **attributes)
+    routes = _routes(function, op_type, **names)
+    attributes = {
+        own: convert(name, arguments[name])
+        for own, (name, convert) in routes.attributes.items()
+        if arguments[name] is not None
+    }
+    for name, default in routes.unsupported.items():
+        if not ((given := arguments[name]) is None or (np.isscalar(given) and given == default)):
+            raise Unsupported(f"{function.__name__}: {name} is not supported, and must stay {default!r}")
+    inputs = {label: name and arguments[name] for label, name in routes.inputs.items()}
+    return call(function.__name__, op_type, inputs, outputs or routes.outputs, **attributes)
 
 
 def forward(

@@ -146,9 +146,11 @@ def indices_along(indices: Tensor, axis: int) -> list[Tensor]:
     ]
 
 
-def argsort(x: Tensor, axis: int = -1, descending: bool = False) -> Tensor:
-    """A stable order along an axis. NaN is the greatest."""
-    return move_axis(emit("argsort", widen(move_axis(x, axis, -1)), descending=descending), -1, axis)
+def argsort(x: Tensor, axis: int = -1, descending: bool = False, count: "Dim | None" = None) -> Tensor:
+    """A stable order along an axis, or its first `count` places, which must exist. NaN is the greatest."""
+    lines = widen(move_axis(x, axis, -1))
+    order = emit("argsort", lines, descending=descending, count=lines.shape[-1] if count is None else count)
+    return move_axis(order, -1, axis)
 
 
 def take(x: Tensor, indices: Tensor, axis: int, wrap: bool = True) -> Tensor:

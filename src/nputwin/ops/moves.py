@@ -99,12 +99,11 @@ def scatter(x: Array, updates: Array, *indices: Array, combine: str | None, wrap
     return result
 
 
-@define("argsort", "other", lambda x, *, descending: TensorType(dtypes.int64, x.shape))
-def argsort(x: Array, *, descending: bool) -> Array:
-    """Along the last axis. Equal elements keep their order, and NaN is the greatest."""
-    if descending:
-        return (x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]).astype(np.int64)
-    return np.argsort(x, kind="stable").astype(np.int64)
+@define("argsort", "other", lambda x, *, descending, count: TensorType(dtypes.int64, (*x.shape[:-1], count)))
+def argsort(x: Array, *, descending: bool, count: int) -> Array:
+    """The first `count` places along the last axis. Equal elements keep their order, and NaN is the greatest."""
+    order = np.argsort(x[..., ::-1] if descending else x, kind="stable")
+    return (x.shape[-1] - 1 - order[..., ::-1] if descending else order)[..., :count].astype(np.int64)
 
 
 def _check_indices(indices: tuple[Array, ...], shape: tuple[int, ...], wrap: bool) -> None:

@@ -1,10 +1,13 @@
 """Faster forms of maxima and minima, which are exact in any order."""
 
+import math
 from collections.abc import Sequence
 
 from nputwin.formats import dtypes
 from nputwin.graph.core import Graph, Node, Value
 from nputwin.graph.dims import estimate
+from nputwin.ops import functions as fn
+from nputwin.ops.tensor import Tensor, cast, emit
 from nputwin.passes.rewrite import Rewriter
 
 _WORTH_SHARING, _LEAST_ROW = 1 << 14, 64
@@ -23,26 +26,21 @@ def compare_magnitudes_as_integers(graph: Graph) -> Graph:
     rewriter = Rewriter(graph)
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if not _is_greatest_magnitude(node) or inputs[0].producer is None:
+        if not _is_greatest_magnitude(node):
             return rewriter.keep(node, inputs)
-
-        def applied(op: str, value: Value, number: float) -> Value:
-            literal = rewriter.add("literal", [], node, number=number, dtype=value.dtype)
-            return rewriter.add(op, [value, *rewriter.add("broadcast", literal, node, shape=value.shape)], node)[0]
-
-        (x,) = inputs[0].producer.inputs
-        if x.producer is not None and x.producer.op == "cast" and x.producer.inputs[0].dtype in _BITS:
-            (x,) = x.producer.inputs
-        integer = _BITS[x.dtype]
-        bits = applied("and", rewriter.add("bitcast", [x], node, target=integer)[0], integer.limits[1])
-        (top,) = rewriter.add("reduce", [bits], node, **node.attributes)
-        (size,) = rewriter.add("bitcast", [top], node, target=x.dtype)
-        # With no elements, `top` is negative.
-        is_empty, size = applied("less", top, 0), rewriter.cast(size, dtypes.float32, node)
-        least = rewriter.add("literal", [], node, number=float("-inf"), dtype=size.dtype)
-        return rewriter.add("where", [is_empty, *rewriter.add("broadcast", least, node, shape=size.shape), size], node)
+        return rewriter.traced(node, lambda: _greatest_magnitude(inputs[0], node))
 
     return rewriter.run(rule)
+
+
+def _greatest_magnitude(magnitudes: Value, reduction: Node) -> Tensor:
+    assert magnitudes.producer is not None
+    (x,) = magnitudes.producer.inputs
+    if x.producer is not None and x.producer.op == "cast" and x.producer.inputs[0].dtype in _BITS:
+        (x,) = x.producer.inputs
+    integer = _BITS[x.dtype]
+    top = emit("reduce", fn.bitcast(Tensor(x), integer) & integer.limits[1], **reduction.attributes)
+    return fn.where(top < 0, -math.inf, cast(fn.bitcast(top, x.dtype), dtypes.float32))  # negative with no elements
 
 
 def _is_of_a_whole_tensor(node: Node) -> bool:

@@ -12,12 +12,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from nputwin.graph.core import Graph, Node, Value
-from nputwin.graph.dims import Assumptions
 from nputwin.ops import functions as fn
 from nputwin.ops import neural
 from nputwin.ops.core import CORE
 from nputwin.ops.tensor import Tensor, cast, emit
-from nputwin.ops.trace import Trace
 from nputwin.passes.rewrite import Rewriter
 
 
@@ -40,13 +38,7 @@ def keep_digits_of_log_sums(graph: Graph) -> Graph:
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
         if node.op != "log" or not (found := _sum_of_exponentials(inputs[0])):
             return rewriter.keep(node, inputs)
-        formula, copies = Trace(Assumptions()), dict[Value, Value]()
-        with formula.active():
-            result = _logarithm(found).value
-        for step in formula.graph.nodes:
-            operands = [copies.get(value, value) for value in step.inputs]
-            (copies[step.output],) = rewriter.add(step.op, operands, node, **step.attributes)
-        return [copies[result]]
+        return rewriter.traced(node, lambda: _logarithm(found))
 
     return rewriter.run(rule)
 

@@ -4,7 +4,10 @@ from collections.abc import Callable, Sequence
 
 from nputwin.formats.dtypes import DType
 from nputwin.graph.core import Graph, Node, Value
+from nputwin.graph.dims import Assumptions
 from nputwin.ops.core import make_node
+from nputwin.ops.tensor import Tensor
+from nputwin.ops.trace import Trace
 
 
 class Rewriter:
@@ -35,6 +38,16 @@ class Rewriter:
             return value
         options = {"rounding": None, "saturate": False, "quantises": False, **options}
         return self.add("cast", [value], like, **{**options, "source": value.dtype, "target": dtype})[0]
+
+    def traced(self, like: Node, formula: Callable[[], Tensor]) -> list[Value]:
+        """Add what a formula in the language of lowerings computes from values of the new graph."""
+        trace, copies = Trace(Assumptions()), dict[Value, Value]()
+        with trace.active():
+            result = formula().value
+        for step in trace.graph.nodes:
+            operands = [copies.get(value, value) for value in step.inputs]
+            (copies[step.output],) = self.add(step.op, operands, like, **step.attributes)
+        return [copies.get(result, result)]
 
     def run(self, rule: Callable[[Node, list[Value]], Sequence[Value]]) -> Graph:
         """`rule` gets each old node with its new operands, and returns the values that replace its outputs."""

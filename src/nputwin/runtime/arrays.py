@@ -20,12 +20,12 @@ def as_array(item: Any, role: str, dtype: DType | None = None, device: str = "cp
     For the device "cuda", a tensor that is there stays there, as a `DeviceArray` that stands in for NumPy's.
     """
     try:
-        if isinstance(item, np.ndarray | np.generic):
+        if isinstance(item, (np.ndarray, np.generic)):
             array = np.asarray(item)
         elif hasattr(item, "__dlpack__"):
             if getattr(item, "is_neg", bool)():  # PyTorch would export it with the wrong sign
                 raise ValueError("it is a view with its negative bit set; pass its resolve_neg()")
-            if item.__dlpack_device__()[0] == _DLPACK_CUDA:
+            if not getattr(item, "is_cpu", False) and item.__dlpack_device__()[0] == _DLPACK_CUDA:
                 if device != "cuda":
                     raise ValueError("it is on a GPU, and only a session with device='cuda' takes it there")
                 return cast(Array, cuda.from_dlpack(item))

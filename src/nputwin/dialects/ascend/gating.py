@@ -10,27 +10,9 @@ from nputwin.ops import neural
 from nputwin.ops.checks import require, require_choice, require_dtype
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
-_MOST_ROUNDS = 16
-
 
 def _best(scores: Tensor, k: int) -> Tensor:
-    """The places of the k greatest along the last axis, the lower of equals first. NaN is the greatest."""
-    if k > _MOST_ROUNDS:
-        return fn.narrow(fn.argsort(scores, descending=True), -1, 0, k)
-    # A few rounds of taking the maximum cost less than a sort, and fuse with the scores.
-    places, found = cast(fn.arange(scores.shape[-1]), dtypes.int32), []
-    keys, (taken, beyond) = _in_order(fn.where(fn.is_nan(scores), math.inf, scores)), dtypes.int32.limits
-    for _ in range(k):
-        is_top = fn.equal(keys, fn.reduce_max(keys, -1, keepdims=True))
-        found.append(fn.reduce_min(fn.where(is_top, places, beyond), -1, keepdims=True))
-        keys = fn.where(fn.equal(places, found[-1]), taken, keys)
-    return cast(fn.concat(found, -1), dtypes.int64)
-
-
-def _in_order(x: Tensor) -> Tensor:
-    """Integers that compare as these floats do, and leave the least integer free."""
-    size = fn.bitcast(abs(cast(x, dtypes.float32)), dtypes.int32)
-    return fn.where(x < 0, -size, size)
+    return fn.argsort(scores, descending=True, count=k)
 
 
 def _picked(values: Tensor, places: Tensor) -> Tensor:

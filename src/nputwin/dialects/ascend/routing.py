@@ -16,7 +16,6 @@ from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 _NO_EXPERT = dtypes.int32.limits[1]
 """Sorts after every expert."""
-_FAN = 32
 _MOST_UNROLLED = 10
 
 
@@ -47,15 +46,12 @@ def compute_expert_tokens(sorted_experts: Tensor, *, num_experts: int) -> Tensor
     require(num_experts >= 1, "num_experts must be at least 1", num_experts=num_experts)
     experts, length = fn.arange(num_experts), sorted_experts.shape[0]
     counts = fn.full(experts.shape, 0, dtypes.int64)
-    if not may_be_at_most(1, length):
-        return cast(counts, dtypes.int32)
-    # A search: each level counts whole blocks by their last entries, within one block of the level above.
-    for stride, blocks in ((_FAN**2, length // _FAN**2), (_FAN, _FAN), (1, _FAN)):
-        places = counts[:, None] + (fn.arange(blocks) + 1) * stride - 1
-        entries = cast(fn.gather(sorted_experts, fn.minimum(places, length - 1), wrap=False), dtypes.int64)
-        counts = (
-            counts + fn.reduce_sum(cast((entries <= experts[:, None]) & (places < length), dtypes.int64), -1) * stride
-        )
+    # A binary search, which finds a count's bits from the top. Lengths of as many bytes share a plan.
+    bits = sum(8 for byte in range(4) if may_be_at_most(256**byte, length))
+    for bit in reversed(range(bits)):
+        tried = fn.minimum(counts + 2**bit, length)
+        last = cast(fn.gather(sorted_experts, tried - 1, wrap=False), dtypes.int64)
+        counts = fn.where(last <= experts, tried, counts)
     return cast(counts, dtypes.int32)
 
 

@@ -64,7 +64,7 @@ def _greatest(x: Tensor, count: Dim, axis: int) -> tuple[Tensor, Tensor]:
     axis = checked_axis(axis, x.rank, x=x)
     fits = may_be_at_most(1, count) and may_be_at_most(count, x.shape[axis])
     require(fits, "k must be from 1 to the axis's extent", x=x, axis=axis, k=count)
-    places = fn.narrow(fn.argsort(x, axis, descending=True), axis, 0, count)
+    places = fn.argsort(x, axis, descending=True, count=count)
     return fn.gather(x, *fn.indices_along(places, axis)), places
 
 

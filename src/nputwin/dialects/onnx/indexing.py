@@ -134,7 +134,7 @@ def _top(x: Tensor, k: Dim, axis: int, largest: bool) -> tuple[Tensor, Tensor]:
     axis = checked_axis(axis, x.rank, x=x)
     fits = may_be_at_most(0, k) and may_be_at_most(k, x.shape[axis])
     require(fits, "k must be between 0 and the axis's extent", x=x, axis=axis, k=k)
-    order = fn.narrow(fn.argsort(x, axis, descending=largest), axis, 0, k)
+    order = fn.argsort(x, axis, descending=largest, count=k)
     return fn.gather(x, *fn.indices_along(order, axis), wrap=False), order
 
 

@@ -26,7 +26,7 @@ class Line:
 
 
 class Lines(NamedTuple):
-    """The anchor's input and its result, which have one shape, with the lines' axis last."""
+    """The anchor's input and its result, with the lines' axis last. The extents are the input's."""
 
     source: Strided
     result: Strided
@@ -39,7 +39,7 @@ def split_into_lines(group: Group, axis: int, tiling: Tiling, element_cycles: in
     """The lines, the number of tasks, and the cycles for each."""
     assert group.anchor is not None
     axes = [*(each for each in range(len(group.extents)) if each != axis), axis]
-    extents = [group.extents[each] for each in axes]
+    extents = [group.anchor.node.inputs[0].shape[each] for each in axes]
     source, result = (tiling.strided(pick_axes(x, axes)) for x in (group.anchor.operands[0], group.stores[0][1]))
     count, cycles = dims.product(extents[:-1]), dims.maximum(extents[-1], 1) * element_cycles
     per_task = dims.maximum(_TASK_CYCLES // cycles, 1)

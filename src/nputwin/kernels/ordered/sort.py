@@ -6,7 +6,7 @@ from nputwin.formats import dtypes
 from nputwin.jit.function import Function
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_most, select
-from nputwin.kernels.family import Kernel, Launch, Machine, Tiling
+from nputwin.kernels.family import Kernel, Launch, Machine, Tiling, Word
 from nputwin.kernels.group import Group
 from nputwin.kernels.ordered.lines import Lines, each_line, split_into_lines
 
@@ -19,11 +19,10 @@ def supports(group: Group) -> str | None:
 
 def tile(group: Group, machine: Machine) -> list[Launch]:
     assert group.anchor is not None
-    tiling = Tiling()
+    tiling, node = Tiling(), group.anchor.node
     lines, tasks, cycles = split_into_lines(group, len(group.extents) - 1, tiling, 100)
-    return [
-        Launch(Sort(lines, group.anchor.node.attributes["descending"]), tiling, tasks, cycles, 16 * group.extents[-1])
-    ]
+    routine = Sort(lines, tiling.word(group.extents[-1]), node.attributes["descending"])
+    return [Launch(routine, tiling, tasks, cycles, 16 * node.inputs[0].shape[-1])]
 
 
 def _is_less(a: Vector, b: Vector) -> Vector:
@@ -33,6 +32,7 @@ def _is_less(a: Vector, b: Vector) -> Vector:
 @dataclass(frozen=True)
 class Sort:
     lines: Lines
+    count: Word
     descending: bool
 
     def emit(self, target: Target) -> Function:
@@ -57,7 +57,7 @@ class Sort:
                         step = from_right.to(dtypes.int64)
                         left.value, right.value = left.value + 1 - step, right.value + step
                 run.value, filled.value = run.value * 2, length - filled.value
-            with k.loop(0, length) as position:
+            with k.loop(0, k.read(self.count)) as position:
                 result[position].store((order + filled.value + position).load())
         k.finish()
         return k

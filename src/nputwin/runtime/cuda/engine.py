@@ -14,6 +14,7 @@ from nputwin.kernels.family import Fault, Machine
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
 from nputwin.passes.library_products import as_library_products
+from nputwin.passes.rounds import sort_in_rounds
 from nputwin.planner.indexing import dense
 from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan
 from nputwin.runtime.compiled import Optimiser, summarise
@@ -37,7 +38,7 @@ class CudaEngine:
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
-        plan = make_plan(as_library_products(self._optimise(graph)), KERNELS, Machine(self.target, 1))
+        plan = make_plan(as_library_products(self._optimise(sort_in_rounds(graph))), KERNELS, Machine(self.target, 1))
         with self.device:
             return _Linked(plan, self)
 
