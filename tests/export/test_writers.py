@@ -27,8 +27,15 @@ APPROXIMATE = {"exp", "log", "tanh", "erf", "sin", "cos"}
 
 
 def test_every_core_operator_has_a_writer_that_a_model_needs():
-    # Broadcasts are left to their readers, and bands are AscendSiP's alone.
-    assert CORE.keys() - WRITERS.keys() == {"call", "broadcast", "band_product", "band_update"}
+    # Broadcasts are left to their readers, and bands and packed complex numbers are AscendSiP's alone.
+    assert CORE.keys() - WRITERS.keys() == {
+        "call",
+        "broadcast",
+        "band_product",
+        "band_update",
+        "complex_add",
+        "complex_multiply",
+    }
 
 
 @pytest.mark.parametrize("op", OPERAND_KINDS)

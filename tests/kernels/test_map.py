@@ -9,7 +9,7 @@ from nputwin.jit.maths import ULP_BOUNDS
 from nputwin.ops import functions as fn
 from nputwin.ops.core import CORE
 from nputwin.ops.elementwise import OPERAND_KINDS
-from nputwin.ops.tensor import apply
+from nputwin.ops.tensor import apply, broadcast, emit
 from tests.support import Lowering, assert_same_bits, parse, refusal, special_values
 
 LENGTHS = [0, 1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 100_003]
@@ -30,6 +30,21 @@ def test_exact_operators_equal_the_reference_on_every_pair_of_extremes(name):
     compiled, reference = (Lowering(everything, engine, outputs=len(ops))(x, y) for engine in ("compiled", "reference"))
     for actual, expected in zip(compiled, reference, strict=True):
         assert_same_bits(actual, expected)
+
+
+@pytest.mark.parametrize("op", ["complex_add", "complex_multiply"])
+def test_packed_complex_numbers_follow_the_schoolbook_formula_at_every_extreme(op, engine):
+    function = Lowering(lambda x, y: emit(op, *broadcast(x, y)), engine)
+    for length, others in [*((n, n) for n in LENGTHS), (70, 1)]:
+        x, y = (
+            np.random.default_rng(n + k).choice(special_values("float32"), (n, 2))
+            for k, n in enumerate((length, others))
+        )
+        (a, b), (c, d) = x.T, y.T
+        with np.errstate(all="ignore"):
+            expected = x + y if op == "complex_add" else np.stack([a * c - b * d, a * d + b * c], -1)
+        actual = function(*(z.view(np.uint64)[:, 0] for z in (x, y)))
+        assert_same_bits(actual[:, None].view(np.float32), expected)
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.float16, np.float32, np.int64])

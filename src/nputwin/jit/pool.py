@@ -4,6 +4,7 @@ import ctypes
 import os
 import sys
 import threading
+from ctypes import c_int64
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -18,11 +19,11 @@ MOST_THREADS = 1024
 
 
 class Stretch(NamedTuple):
-    """Consecutive steps, which run as one native call."""
+    """Consecutive steps, which run as one native call. Its numbers are converted beforehand, to save time."""
 
-    steps_address: int
-    tickets: int
-    helpers: int
+    steps_address: c_int64
+    tickets: c_int64
+    helpers: c_int64
 
 
 def available_threads() -> int:
@@ -39,12 +40,12 @@ def _give_way_address() -> int:
 
 class Pool:
     def __init__(self) -> None:
-        word, target = ctypes.c_int64, host_target()
+        word, target = c_int64, host_target()
         self._run = ctypes.CFUNCTYPE(word, *[word] * 6)(address_of(Caller(), target))
         self._serve_natively = ctypes.CFUNCTYPE(word, word, word)(address_of(Worker(), target))
-        self._give_way = _give_way_address()
+        self._give_way = c_int64(_give_way_address())
         self._mailboxes = np.zeros((MOST_THREADS, LINE_WORDS), np.int64)
-        self._address = self._mailboxes.ctypes.data
+        self._address = c_int64(self._mailboxes.ctypes.data)
         self._alarms: list[SimpleQueue[None]] = []  # Ctrl-C can leave an Event locked, but not one of these
         self._growing = threading.Lock()
 
@@ -52,7 +53,7 @@ class Pool:
         """Run to the end or the first fault, and return that or 0. Afterwards no thread is using the job."""
         steps, tickets, helpers = stretch
         if helpers:
-            self._rouse(helpers)
+            self._rouse(helpers.value)
         try:
             while (fault := self._run(address, steps, tickets, helpers, self._address, self._give_way)) == UNFINISHED:
                 pass

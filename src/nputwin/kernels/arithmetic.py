@@ -7,7 +7,7 @@ from functools import partial
 from nputwin.formats import dtypes
 from nputwin.graph.core import Node
 from nputwin.jit import maths
-from nputwin.jit.vector import Vector, call, select
+from nputwin.jit.vector import Vector, call, select, unify
 
 
 def _safe_divisor(y: Vector) -> Vector:
@@ -28,6 +28,20 @@ def _shift(x: Vector, count: Vector, left: bool) -> Vector:
         return x >> select(inside, count, x.dtype.bits - 1)
     held = count & (x.dtype.bits - 1)  # without the mask, LLVM's PTX looks only at the low half of a 64-bit count
     return select(inside, x << held if left else x >> held, 0)
+
+
+def _complex_add(x: Vector, y: Vector) -> Vector:
+    left, right = (z.reinterpreted(dtypes.float32) for z in unify(x, y))
+    return (left + right).reinterpreted(x.dtype)
+
+
+def _complex_multiply(x: Vector, y: Vector) -> Vector:
+    left, right = (z.reinterpreted(dtypes.float32) for z in unify(x, y))
+    lanes = range(left.lanes)
+    by_real = left * right.shuffle([n & -2 for n in lanes])
+    by_imaginary = left.shuffle([n ^ 1 for n in lanes]) * right.shuffle([n | 1 for n in lanes])
+    alternately = [n + n % 2 * left.lanes for n in lanes]
+    return (by_real - by_imaginary).shuffle(alternately, by_real + by_imaginary).reinterpreted(x.dtype)
 
 
 OPERATIONS: dict[str, tuple[Callable[..., Vector], int]] = {
@@ -58,6 +72,8 @@ OPERATIONS: dict[str, tuple[Callable[..., Vector], int]] = {
     "equal": (Vector.equals, 1),
     "less": (operator.lt, 1),
     "less_equal": (operator.le, 1),
+    "complex_add": (_complex_add, 2),
+    "complex_multiply": (_complex_multiply, 10),
     "where": (select, 1),
     "copy": (lambda x: x, 0),
 }

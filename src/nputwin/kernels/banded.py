@@ -13,7 +13,7 @@ from nputwin.graph import dims
 from nputwin.jit.function import Function, Strip
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
-from nputwin.jit.vector import Vector, at_least, at_most, fma
+from nputwin.jit.vector import Vector, at_least, at_most, fma, select
 from nputwin.kernels.family import Kernel, Launch, Machine, Strided, Tiling, Word
 from nputwin.kernels.group import Group
 from nputwin.kernels.loops import LANES
@@ -27,6 +27,7 @@ _Sweep = Iterator[tuple[Sequence[int], Strip]]
 _ROWS = 8
 """That are read side by side for one vector. Two vectors, or an update, take half as many."""
 _TASK_ELEMENTS = 1 << 18
+_AHEAD = 64
 
 
 def supports(group: Group) -> str | None:
@@ -63,13 +64,15 @@ class Banded:
     def emit(self, target: Target) -> Function:
         k = Kernel(target)
         rows, columns, size, slope, start, stop = map(k.read, self.sizes)
-        top, bottom, is_down = k.task * size, at_most(k.task * size + size, rows), self.work == "down"
+        # The longest rows go first, so that threads end together.
+        task = select((slope > 0) & (stop < columns), (rows - 1) // size - k.task, k.task)
+        top, bottom, is_down = task * size, at_most(task * size + size, rows), self.work == "down"
 
         def edges(row: Vector) -> list[Vector]:
             return [at_most(at_least(slope * row + edge, 0), columns) for edge in (start, stop)]
 
         def lines(place: Strided) -> list[Pointer]:
-            block = [k.task] if len(place.strides) == 3 else []
+            block = [task] if len(place.strides) == 3 else []
             return [place.at(k, [*block, k.constant(number)]) for number in range(self.vectors)]
 
         def sweep(block: Sequence[Vector]) -> _Sweep:
@@ -114,6 +117,8 @@ class Banded:
     def _down(self, k: Kernel, block: list[Vector], strips: _Sweep, x: list[Pointer], y: list[Pointer]) -> None:
         factors = [[(vector + row).load() for row in block] for vector in x]
         for numbers, strip in strips:
+            for n in numbers:
+                (self.places[0].at(k, [block[n]]) + strip.start + _AHEAD).prefetch(nearest=True)
             elements = {n: self._load(k, block[n], strip) for n in numbers}
             for result, factor in zip(y, factors, strict=True):
                 total = (result + strip.start).load_strip(strip)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from ctypes import c_int64
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -142,7 +143,7 @@ class BoundPlan:
         tasks = rows[:, Step.END]
         shareable = int((np.maximum(tasks - 1, 0) * rows[:, Step.TASK_COST].astype(float)).sum())
         helpers = min(self._linked.engine.machine.threads - 1, int(tasks.max()) - 1, shareable // _WORTH_A_THREAD)
-        return Stretch(rows.ctypes.data, int(np.cumsum(tasks, out=tasks)[-1]), max(helpers, 0))
+        return Stretch(*map(c_int64, (rows.ctypes.data, int(np.cumsum(tasks, out=tasks)[-1]), max(helpers, 0))))
 
     def run(self, inputs: Sequence[Array], outputs: Sequence[Array | None]) -> list[Array]:
         """Short runs spend most of their time here, so this makes as few calls as it can."""

@@ -92,7 +92,7 @@ def scalar(routine: str, dtype: str, /, **given: Any) -> Array:
 
 def option(routine: str, allowed: Collection[object], /, **given: Any) -> Any:
     ((name, value),) = given.items()
-    if not (isinstance(value, str | numbers.Integral) and value in allowed):
+    if not (isinstance(value, (str, numbers.Integral)) and value in allowed):
         raise SipError(f"{routine}: {name} must be {one_of(allowed)}, not {value!r:.60}")
     return value
 

@@ -57,8 +57,7 @@ def _prepared(
 
 
 def run(op_type: str, *inputs: Array, **attributes: Any) -> Array:
-    runner, names, arrays = _prepared(op_type, inputs, 1, attributes)
-    return runner.run(names, arrays)[0]
+    return single.call_operator(op_type, "sip", op_type, dict(zip(_INPUTS, inputs, strict=False)), 1, **attributes)[0]
 
 
 def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes: Any) -> Any:

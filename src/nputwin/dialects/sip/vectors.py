@@ -7,7 +7,9 @@ from nputwin.formats import dtypes
 from nputwin.graph.dims import may_differ
 from nputwin.ops import functions as fn
 from nputwin.ops.checks import may_match, require, require_dtype
-from nputwin.ops.tensor import Tensor, cast, emit
+from nputwin.ops.tensor import Tensor, broadcast, cast, emit
+
+_IMAGINARY_SIGN = 1 << 63
 
 
 @dialect.operator("Sdot")
@@ -16,6 +18,12 @@ def sdot(x: Tensor, y: Tensor) -> Tensor:
     require_dtype([dtypes.float32], x=x, y=y)
     require_vectors(x, y)
     return emit("dot", x, y)
+
+
+def _times(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype is y.dtype is dtypes.uint64:
+        return emit("complex_multiply", *broadcast(x, y))
+    return (Numbers.of(x) * Numbers.of(y)).stored_as(x.dtype)
 
 
 def _summed(term: Callable[..., Numbers], *vectors: Tensor) -> Tensor:
@@ -32,7 +40,7 @@ def cdot(x: Tensor, y: Tensor, *, conjugate: bool = False) -> Tensor:
     """The inner product of two packed complex64 vectors, with x conjugated if asked."""
     require_dtype([dtypes.uint64], x=x, y=y)
     require_vectors(x, y)
-    return _summed(lambda x, y: Numbers.of(x).conjugate(conjugate) * Numbers.of(y), x, y)
+    return _summed(lambda x, y: Numbers.of(_times(x ^ _IMAGINARY_SIGN if conjugate else x, y)), x, y)
 
 
 @dialect.operator("Asum")
@@ -71,13 +79,14 @@ def iamax(x: Tensor) -> Tensor:
 @dialect.operator("Mul")
 def mul(x: Tensor, y: Tensor) -> Tensor:
     """`x * y` with broadcasting, in x's type. Each is float32 or packed complex."""
-    return (Numbers.of(x) * Numbers.of(y)).stored_as(x.dtype)
+    return _times(x, y)
 
 
 @dialect.operator("Axpy")
 def axpy(alpha: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """`alpha * x + y`. Each is float32 or packed complex."""
-    return (Numbers.of(x) * Numbers.of(alpha) + Numbers.of(y)).stored_as(y.dtype)
+    """`alpha * x + y`. Each is packed complex64."""
+    require_dtype([dtypes.uint64], alpha=alpha, x=x, y=y)
+    return emit("complex_add", *broadcast(_times(x, alpha), y))
 
 
 @dialect.operator("Copy")
