@@ -56,6 +56,12 @@ class Pointer:
         alignment = self.dtype.itemsize * (lanes if aligned else 1)
         return self._loaded(self._builder.load(self.ir, typ=llvm_type(self._stored, lanes), align=alignment), lanes)
 
+    def load_fixed(self) -> Vector:
+        """An element that nothing changes while the function runs, so that the load can leave a loop that stores."""
+        value = self.load()
+        value.ir.set_metadata("invariant.load", self.function.module.add_metadata([]))
+        return value
+
     def store(self, value: Vector, aligned: bool = False) -> None:
         alignment = self.dtype.itemsize * (value.lanes if aligned else 1)
         self._builder.store(self._storable(value).ir, self.ir, align=alignment)

@@ -1,19 +1,19 @@
 """`banded`: one pass over a band of a matrix, to multiply it by a few vectors or to add their outer products.
 
-Memory is the limit, so several rows are read side by side, and nothing outside the band is touched.
+Memory is the limit, so several rows are read side by side, and nothing outside the band is written or used.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import add
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nputwin.formats import dtypes
 from nputwin.graph import dims
 from nputwin.jit.function import Function, Strip
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
-from nputwin.jit.vector import Vector, at_least, at_most, fma, select
+from nputwin.jit.vector import Vector, at_least, at_most, fma, lane_numbers, select
 from nputwin.kernels.family import Kernel, Launch, Machine, Strided, Tiling, Word
 from nputwin.kernels.group import Group
 from nputwin.kernels.loops import LANES
@@ -22,12 +22,12 @@ from nputwin.ops.banded import BLOCK_ROWS
 NAME = "banded"
 
 Work = Literal["along", "down", "update"]
-_Sweep = Iterator[tuple[Sequence[int], Strip]]
 
 _ROWS = 8
 """That are read side by side for one vector. Two vectors, or an update, take half as many."""
 _TASK_ELEMENTS = 1 << 18
-_AHEAD = 64
+_FIRST_LINES = 4
+"""Of each of the next rows, that are asked for early. The processor takes a while to notice a new stream."""
 
 
 def supports(group: Group) -> str | None:
@@ -53,6 +53,38 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     return [Launch(routine, tiling, tasks, cycles // 2)]
 
 
+class _Rows(NamedTuple):
+    """Neighbouring rows, and where the band starts and stops in each."""
+
+    numbers: Sequence[Vector]
+    starts: Sequence[Vector]
+    stops: Sequence[Vector]
+    columns: Vector
+
+    def sweep(self, k: Kernel) -> Iterator[tuple[Sequence[int], Strip]]:
+        """Each strip of the band, with the rows that take it together."""
+        (_, starts, stops, _), rows = self, range(len(self.numbers))
+        shared = (starts[-1], at_least(stops[0], starts[-1]))
+        yield from ((rows, strip) for strip in k.strips(*shared, LANES))
+        for n in rows if len(rows) > 1 else ():
+            for begin, end in ((starts[n], at_most(shared[0], stops[n])), (shared[1], stops[n])):
+                with k.loop(begin, end, LANES) as column:
+                    yield [n], Strip(column, LANES, at_most(end - column, LANES))
+
+    def whole_strips(self, k: Kernel) -> Iterator[tuple[Strip, list[Vector] | None]]:
+        """Strips that cover the band for all rows; at its edges, with each row's lanes inside. Part stores are slow."""
+        (_, starts, stops, columns), lanes = self, lane_numbers(k.builder, LANES, dtypes.int32)
+        begin = at_most((starts[-1] + (LANES - 1)) & -LANES, columns & -LANES)
+        end = at_least(stops[0] & -LANES, begin)
+        yield from ((strip, None) for strip in k.wide_strips(begin, end, LANES, 2))
+        for span in ((starts[0] & -LANES, begin), (end, at_most((stops[-1] + (LANES - 1)) & -LANES, columns))):
+            for strip in k.strips(*span, LANES):
+                firsts, ends = (
+                    [at_most(at_least(x - strip.start, 0), LANES).to(lanes.dtype) for x in xs] for xs in (starts, stops)
+                )
+                yield strip, [(lanes >= first) & (lanes < end) for first, end in zip(firsts, ends, strict=True)]
+
+
 @dataclass(frozen=True)
 class Banded:
     work: Work
@@ -75,16 +107,6 @@ class Banded:
             block = [task] if len(place.strides) == 3 else []
             return [place.at(k, [*block, k.constant(number)]) for number in range(self.vectors)]
 
-        def sweep(block: Sequence[Vector]) -> _Sweep:
-            """Each strip of these rows' bands, with the numbers of the rows that take it together."""
-            starts, stops = zip(*map(edges, block), strict=True)
-            shared = (starts[-1], at_least(stops[0], starts[-1]))
-            yield from ((range(len(block)), strip) for strip in k.strips(*shared, LANES))
-            for n in range(len(block)) if len(block) > 1 else ():
-                for begin, end in ((starts[n], at_most(shared[0], stops[n])), (shared[1], stops[n])):
-                    with k.loop(begin, end, LANES) as column:
-                        yield [n], Strip(column, LANES, at_most(end - column, LANES))
-
         for sums in lines(self.places[-1]) if is_down else ():
             for strip in k.strips(0, columns, LANES):
                 (sums + strip.start).store_strip(strip, k.constant(0, dtypes.float32))
@@ -93,7 +115,9 @@ class Banded:
         for begin, end, count in ((top, whole, together), (whole, bottom, 1)):
             with k.loop(begin, end, count) as row:
                 block = [row + n for n in range(count)]
-                getattr(self, f"_{self.work}")(k, block, sweep(block), *map(lines, self.places[1:]))
+                getattr(self, f"_{self.work}")(
+                    k, _Rows(block, *zip(*map(edges, block), strict=True), columns), *map(lines, self.places[1:])
+                )
         if self.work == "update":
             self._copy_outside(k, top, bottom, columns, edges)
         k.finish()
@@ -102,40 +126,40 @@ class Banded:
     def _load(self, k: Kernel, row: Vector, strip: Strip) -> Vector:
         return (self.places[0].at(k, [row]) + strip.start).load_strip(strip)
 
-    def _along(self, k: Kernel, block: list[Vector], strips: _Sweep, x: list[Pointer], y: list[Pointer]) -> None:
-        sums = [[k.variable(k.constant(0, dtypes.float32, LANES // 2)) for _ in x] for _ in block]
-        for numbers, strip in strips:
+    def _along(self, k: Kernel, block: _Rows, x: list[Pointer], y: list[Pointer]) -> None:
+        sums = [[k.variable(k.constant(0, dtypes.float32, LANES // 2)) for _ in x] for _ in block.numbers]
+        for numbers, strip in block.sweep(k):
             factors = [_halves((vector + strip.start).load_strip(strip)) for vector in x]
             for n in numbers:
-                elements = _halves(self._load(k, block[n], strip))
+                elements = _halves(self._load(k, block.numbers[n], strip))
                 for total, factor in zip(sums[n], factors, strict=True):
                     total.value = fma(elements[1], factor[1], fma(elements[0], factor[0], total.value))
-        for row, totals in zip(block, sums, strict=True):
+        for row, totals in zip(block.numbers, sums, strict=True):
             for result, total in zip(y, totals, strict=True):
                 (result + row).store(total.value.fold(add))
 
-    def _down(self, k: Kernel, block: list[Vector], strips: _Sweep, x: list[Pointer], y: list[Pointer]) -> None:
-        factors = [[(vector + row).load() for row in block] for vector in x]
-        for numbers, strip in strips:
-            for n in numbers:
-                (self.places[0].at(k, [block[n]]) + strip.start + _AHEAD).prefetch(nearest=True)
-            elements = {n: self._load(k, block[n], strip) for n in numbers}
+    def _down(self, k: Kernel, block: _Rows, x: list[Pointer], y: list[Pointer]) -> None:
+        factors = [[(vector + row).load() for row in block.numbers] for vector in x]
+        for row, start in zip(block.numbers, block.starts, strict=True):
+            for line in range(_FIRST_LINES):
+                (self.places[0].at(k, [row + len(block.numbers)]) + start + line * LANES).prefetch()
+        for strip, inside in block.whole_strips(k):
+            elements = [self._load(k, row, strip) for row in block.numbers]
             for result, factor in zip(y, factors, strict=True):
                 total = (result + strip.start).load_strip(strip)
-                for n in numbers:
-                    total = fma(elements[n], factor[n], total)
+                for n, element in enumerate(elements):
+                    added = fma(element, factor[n], total)
+                    total = added if inside is None else select(inside[n], added, total)
                 (result + strip.start).store_strip(strip, total)
 
-    def _update(
-        self, k: Kernel, block: list[Vector], strips: _Sweep, u: list[Pointer], v: list[Pointer], _: list[Pointer]
-    ) -> None:
-        factors = [[(vector + row).load() for vector in u] for row in block]
-        for numbers, strip in strips:
+    def _update(self, k: Kernel, block: _Rows, u: list[Pointer], v: list[Pointer], _: list[Pointer]) -> None:
+        factors = [[(vector + row).load() for vector in u] for row in block.numbers]
+        for numbers, strip in block.sweep(k):
             others = [(vector + strip.start).load_strip(strip) for vector in v]
-            for n, total in [(n, self._load(k, block[n], strip)) for n in numbers]:
+            for n, total in [(n, self._load(k, block.numbers[n], strip)) for n in numbers]:
                 for factor, other in zip(factors[n], others, strict=True):
                     total = fma(factor, other, total)
-                (self.places[-1].at(k, [block[n]]) + strip.start).store_strip(strip, total)
+                (self.places[-1].at(k, [block.numbers[n]]) + strip.start).store_strip(strip, total)
 
     def _copy_outside(
         self, k: Kernel, top: Vector, bottom: Vector, columns: Vector, edges: Callable[[Vector], list[Vector]]

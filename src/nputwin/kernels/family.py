@@ -158,10 +158,10 @@ class Kernel(TiledFunction):
         self._tiling, self._bases = (Pointer.at(self, address, dtypes.int64) for address in (tiling, bases))
 
     def read(self, word: Word) -> Vector:
-        return (self._tiling + word.position).load()
+        return (self._tiling + word.position).load_fixed()
 
     def pointer(self, address: Address) -> Pointer:
-        base = (self._bases + self.read(Word(address.position))).load()
+        base = (self._bases + self.read(Word(address.position))).load_fixed()
         return Pointer.at(self, base + self.read(Word(address.position + 1)), address.dtype)
 
     def address_of(self, word: Word) -> Vector:

@@ -26,13 +26,17 @@ def _times(x: Tensor, y: Tensor) -> Tensor:
     return (Numbers.of(x) * Numbers.of(y)).stored_as(x.dtype)
 
 
-def _summed(term: Callable[..., Numbers], *vectors: Tensor) -> Tensor:
+def _summed(term: Callable[..., Tensor], *vectors: Tensor) -> Tensor:
     """Memory gives several streams faster than one, so the vectors' halves are read side by side."""
     (length,), dtype, count = vectors[0].shape, vectors[0].dtype, len(vectors)
+
+    def both(*parts: Tensor) -> Tensor:
+        terms = emit("complex_add" if dtype is dtypes.uint64 else "add", term(*parts[:count]), term(*parts[count:]))
+        return Numbers.of(terms).sum().stored_as(dtype)
+
     halves = [fn.narrow(x, 0, start, length // 2) for start in (0, length // 2) for x in vectors]
-    sums = by_blocks(lambda *parts: (term(*parts[:count]) + term(*parts[count:])).sum().stored_as(dtype), halves)
-    odd = term(*(fn.narrow(x, 0, length // 2 * 2, length % 2)[None] for x in vectors)).sum().stored_as(dtype)
-    return total(fn.concat([sums, odd], 0)).stored_as(dtype)
+    odd = Numbers.of(term(*(fn.narrow(x, 0, length // 2 * 2, length % 2)[None] for x in vectors))).sum()
+    return total(fn.concat([by_blocks(both, halves), odd.stored_as(dtype)], 0)).stored_as(dtype)
 
 
 @dialect.operator("Cdot")
@@ -40,14 +44,14 @@ def cdot(x: Tensor, y: Tensor, *, conjugate: bool = False) -> Tensor:
     """The inner product of two packed complex64 vectors, with x conjugated if asked."""
     require_dtype([dtypes.uint64], x=x, y=y)
     require_vectors(x, y)
-    return _summed(lambda x, y: Numbers.of(_times(x ^ _IMAGINARY_SIGN if conjugate else x, y)), x, y)
+    return _summed(lambda x, y: _times(x ^ _IMAGINARY_SIGN if conjugate else x, y), x, y)
 
 
 @dialect.operator("Asum")
 def asum(x: Tensor) -> Tensor:
     """The sum of the magnitudes of float32 elements."""
     require_dtype([dtypes.float32], x=x)
-    return _summed(lambda x: Numbers((abs(x),)), x.reshape(x.size))
+    return _summed(abs, x.reshape(x.size))
 
 
 @dialect.operator("Nrm2")
