@@ -13,7 +13,7 @@ from nputwin.kernels.arithmetic import OPERATIONS
 from nputwin.kernels.family import Address, TiledFunction
 from nputwin.kernels.formula import Formula, Instruction, Place
 
-_SOON_BYTES = 512
+_SOON_BYTES = 256
 
 
 class Point:

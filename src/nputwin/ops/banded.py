@@ -9,7 +9,7 @@ from nputwin.graph.dims import ceil_div
 from nputwin.graph.types import TensorType
 from nputwin.ops.core import define
 
-BLOCK_ROWS = 256
+BLOCK_ROWS = 512
 """Threads share a matrix by whole rows, since they read it fastest so. It is fixed, so that no sum's order varies."""
 
 
