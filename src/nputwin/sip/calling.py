@@ -9,7 +9,7 @@ import numpy as np
 from nputwin.formats.dtypes import Array
 from nputwin.runtime import single
 from nputwin.runtime.runner import Runner
-from nputwin.runtime.shortcuts import Shortcuts
+from nputwin.runtime.shortcuts import Shortcut, Shortcuts
 from nputwin.sip.arguments import REAL, operands
 
 _INPUTS = ("a", "b", "c", "d", "e")
@@ -60,6 +60,12 @@ def run(op_type: str, *inputs: Array, **attributes: Any) -> Array:
     return single.call_operator(op_type, "sip", op_type, dict(zip(_INPUTS, inputs, strict=False)), 1, **attributes)[0]
 
 
+def run_and_keep(op_type: str, inputs: Sequence[Array], attributes: dict[str, Any]) -> tuple[Array, Shortcut | None]:
+    """The result, and what repeats the run on arrays of the same types and shapes."""
+    runner, names, arrays = _prepared(op_type, inputs, 1, attributes)
+    return runner.run(names, arrays)[0], runner.shortcut(names, arrays)
+
+
 def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes: Any) -> Any:
     """The one number that a routine makes of the vectors x, or x and y. Complex ones are packed."""
     x, y = vectors[0], vectors[-1]  # this is `Shortcuts.key` written out, since the whole call takes microseconds
@@ -67,10 +73,9 @@ def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes:
     if shortcut := _shortcuts.get(key):
         return shortcut(vectors if dtype == REAL else list(map(packed, vectors)))[0]
     checked = operands(routine, dtype, "n " * len(vectors), **dict(zip("xy", vectors, strict=False)))
-    runner, names, arrays = _prepared(op_type, list(map(packed, checked)), 1, attributes)
-    (result,) = runner.run(names, arrays)
+    result, again = run_and_keep(op_type, list(map(packed, checked)), attributes)
     if all(map(operator.is_, checked, vectors)):
-        _shortcuts.add(key, runner.shortcut(names, arrays))
+        _shortcuts.add(key, again)
     return result
 
 

@@ -1,18 +1,23 @@
 """BLAS levels 2 and 3. `a[i, j]` is row i and column j, in whichever order the array is stored."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from nputwin.formats.dtypes import Array
+from nputwin.runtime.shortcuts import Shortcut, Shortcuts
 from nputwin.sip.arguments import COMPLEX, REAL, SipError, operands, option, scalar
-from nputwin.sip.calling import floats, from_packed, in_memory_order, packed, pairs, run, update
+from nputwin.sip.calling import floats, from_packed, in_memory_order, packed, pairs, run, run_and_keep, update
 from nputwin.sip.vectors import scale
 
 A = TypeVar("A")
 X = TypeVar("X")
 
 OPERATIONS = ("N", "T", "C")
+
+_shortcuts = Shortcuts()
 
 
 def _is_lower(routine: str, uplo: str) -> bool:
@@ -79,13 +84,28 @@ def ssyr2(alpha: float, x: Any, y: Any, a: A, *, uplo: str = "U") -> A:
     return _symmetric_update("ssyr2", alpha, uplo, a, x=x, y=y)
 
 
-def _trmv(routine: str, dtype: str, a: Any, x: X, uplo: str, trans: str, diag: str) -> X:
-    a, vector = operands(routine, dtype, "nn n", "x", a=a, x=x)
-    a, transposed = _stored(a, option(routine, OPERATIONS, trans=trans))
+def _trmv(routine: str, dtype: str, a: Any, x: Any, uplo: str, trans: str, diag: str) -> Any:
+    # A pass over the matrix pushes Python's code out of the caches, so a repeated call runs little of it.
+    is_plain = type(a) is type(x) is np.ndarray and type(uplo) is type(trans) is type(diag) is str and x.flags.writeable
+    key = (routine, uplo, trans, diag, a.dtype, a.shape, a.strides, x.dtype, x.shape) if is_plain else None
+    if shortcut := _shortcuts.get(key):
+        shortcut((a, x))
+        return x
+    matrix, vector = operands(routine, dtype, "nn n", "x", a=a, x=x)
+    stored, transposed = _stored(matrix, option(routine, OPERATIONS, trans=trans))
     lower, unit = _is_lower(routine, uplo) == (trans == "N"), option(routine, ("N", "U"), diag=diag) == "U"
     options = {"lower": lower, "unit": unit, "transposed": transposed, "conjugate": trans == "C"}
-    vector[...] = from_packed(run("Trmv", floats(a), packed(vector), **options))
+    result, again = run_and_keep("Trmv", [floats(stored), packed(vector)], options)
+    vector[...] = from_packed(result)
+    if again is not None and matrix is a:
+        _shortcuts.add(key, partial(_trmv_again, again, stored is not a))
     return x
+
+
+def _trmv_again(again: Shortcut, is_by_columns: bool, given: Sequence[Array]) -> list[Array]:
+    a, x = given
+    x[...] = from_packed(again([floats(a.T if is_by_columns else a), packed(x)])[0])
+    return [x]
 
 
 def strmv(a: Any, x: X, *, uplo: str = "U", trans: str = "N", diag: str = "N") -> X:
