@@ -76,7 +76,8 @@ class _Rows(NamedTuple):
         (_, starts, stops, columns), lanes = self, lane_numbers(k.builder, LANES, dtypes.int32)
         begin = at_most((starts[-1] + (LANES - 1)) & -LANES, columns & -LANES)
         end = at_least(stops[0] & -LANES, begin)
-        yield from ((strip, None) for strip in k.wide_strips(begin, end, LANES, 2))
+        with k.loop(begin, end, LANES) as column:
+            yield Strip(column, LANES), None
         for span in ((starts[0] & -LANES, begin), (end, at_most((stops[-1] + (LANES - 1)) & -LANES, columns))):
             for strip in k.strips(*span, LANES):
                 firsts, ends = (
