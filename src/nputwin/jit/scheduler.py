@@ -3,8 +3,11 @@
 Every task of every step has a ticket. A thread takes the next ticket once all earlier steps are done, so there is
 no barrier that needs every thread: a worker may join late or never, and the caller alone can finish any job.
 
+A ticket is the right to one task of its step. Each thread prefers the tasks of its own share, a run of consecutive ones,
+so that it meets again the part of a tensor that it wrote in the step before. When those are gone, it takes another's.
+
 A kernel is `kernel(tiling, bases, task, scratch, previous)`, where `previous` is the step's task that this thread ran
-last, or -1. It returns 0, or the number of a fault after storing the offending value at the start of its scratch.
+last if that was an earlier one, or else -1. It returns 0, or the number of a fault after storing the offending value at the start of its scratch.
 """
 
 from dataclasses import dataclass
@@ -14,10 +17,11 @@ from nputwin.formats import dtypes
 from nputwin.jit.function import Function
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
-from nputwin.jit.vector import Vector, at_least
+from nputwin.jit.vector import Vector, at_least, at_most, select
 
 LINE_WORDS = 16
 """Words that different threads write are kept this far apart."""
+MOST_SHARES = 16
 
 
 class Job(IntEnum):
@@ -33,13 +37,16 @@ class Job(IntEnum):
     ARRAY_COUNT = 6
     STARTED = 7
     """1 while the job is under way, and else 0."""
+    SHARES = 8
     NEXT = LINE_WORDS
     DONE = 2 * LINE_WORDS
     STOP = 3 * LINE_WORDS
     FAULT = STOP + 1
     FOUND = STOP + 2
     JOINED = STOP + 3
-    WORDS = 4 * LINE_WORDS
+    TAKEN = 4 * LINE_WORDS
+    """A line for each share: the ticket of its first task that is not taken, or any earlier one."""
+    WORDS = (4 + MOST_SHARES) * LINE_WORDS
 
 
 class Step(IntEnum):
@@ -74,12 +81,28 @@ def _wait_a_moment(f: Function, spins: Vector, give_way: Vector) -> None:
             f.pause()
 
 
+def _take_a_task(f: Function, job: Pointer, seat: Vector, first: Vector, tasks: Vector) -> Vector:
+    """The number of a task that no other thread has taken. One is left for every holder of a ticket."""
+    shares = (job + Job.SHARES).load()
+    share, task = f.variable(seat % shares), f.variable(0)
+    with f.forever() as search:
+        taken = job + Job.TAKEN + share.value * LINE_WORDS
+        seen, (start, stop) = taken.atomic_load(), ((share.value + n) * tasks // shares for n in (0, 1))
+        task.value = at_least(seen - first, start)
+        for is_left in f.branches(task.value < stop):
+            if is_left:
+                search.leave_if(taken.compare_and_swap(seen, first + task.value + 1))
+            else:
+                share.value = select(share.value + 1 < shares, share.value + 1, 0)
+    return task.value
+
+
 def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vector | None) -> None:
     """Run tasks until none is left to take. The caller, who alone has a `budget`, waits until all are done."""
     tickets, bases = (job + Job.TICKETS).load(), (job + Job.BASES).load()
     scratch = (job + Job.SCRATCH).load() + seat * (job + Job.SCRATCH_BYTES).load()
     cursor, first = f.variable((job + Job.STEPS).load()), f.variable(0)
-    spins, spent, last_ticket = f.variable(0), f.variable(0), f.variable(-1)
+    spins, spent, last_task = f.variable(0), f.variable(0), f.variable(-1)
     with f.forever() as tasks:
         ticket, done = (job + Job.NEXT).atomic_load(), (job + Job.DONE).atomic_load()
         tasks.leave_if((job + Job.STOP).atomic_load().differs(0) | ((ticket if budget is None else done) >= tickets))
@@ -100,9 +123,10 @@ def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vec
                 _wait_a_moment(f, spins.value, give_way)
                 continue
             with f.when((job + Job.NEXT).compare_and_swap(ticket, ticket + 1)):
-                tiling, previous = (step + Step.TILING).load(), at_least(last_ticket.value - first.value, -1)
-                last_ticket.value = ticket
-                fault = f.call((step + Step.KERNEL).load(), tiling, bases, ticket - first.value, scratch, previous)
+                task = _take_a_task(f, job, seat, first.value, (step + Step.END).load() - first.value)
+                tiling, previous = (step + Step.TILING).load(), at_least(last_task.value - first.value, -1)
+                last_task.value, previous = first.value + task, select(previous < task, previous, -1)
+                fault = f.call((step + Step.KERNEL).load(), tiling, bases, task, scratch, previous)
                 with f.when(fault.differs(0), likely=False):
                     with f.when((job + Job.FAULT).compare_and_swap(0, fault)):
                         (job + Job.FOUND).store(_words(f, scratch).load())
@@ -131,6 +155,10 @@ class Caller:
             fresh = dict.fromkeys((Job.NEXT, Job.DONE, Job.STOP, Job.FAULT, Job.JOINED), zero)
             for word, value in {Job.STEPS: steps, Job.TICKETS: tickets, Job.STARTED: zero + 1, **fresh}.items():
                 (job + word).store(value)
+            shares = at_most(workers + 1, MOST_SHARES)
+            (job + Job.SHARES).store(shares)
+            with f.loop(0, shares) as share:
+                (job + Job.TAKEN + share * LINE_WORDS).store(zero)
             arrays, bases = (_words(f, (job + word).load()) for word in (Job.ARRAYS, Job.BASES))
             with f.loop(0, (job + Job.ARRAY_COUNT).load()) as number:
                 (bases + number).store(_words(f, (arrays + number).load() + self.data_field_bytes).load())

@@ -12,6 +12,7 @@ from nputwin.formats import dtypes
 from nputwin.graph import dims
 from nputwin.jit.function import Function, Strip
 from nputwin.jit.memory import Pointer
+from nputwin.jit.scheduler import MOST_SHARES
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_least, at_most, fma, lane_numbers, select
 from nputwin.kernels.family import Kernel, Launch, Machine, Strided, Tiling, Word
@@ -46,10 +47,11 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     )
     work: Work = "update" if node.op == "band_update" else "down" if node.attributes["down"] else "along"
     size = BLOCK_ROWS if work == "down" else dims.round_up(_TASK_ELEMENTS // dims.maximum(columns, 1) + 1, _ROWS)
-    tasks, cycles = dims.ceil_div(rows, size), columns * dims.minimum(size, rows)
+    shares = dims.maximum(dims.minimum(dims.ceil_div(rows, size), min(machine.threads, MOST_SHARES)), 1)
+    tasks, cycles = dims.round_up(dims.ceil_div(rows, size), shares), columns * dims.minimum(size, rows)
     edges = (-slope * rows if start is None else start, columns if stop is None else stop)
     places = tuple(map(tiling.strided, (*group.anchor.operands, group.stores[0][1])))
-    routine = Banded(work, int(count), places, tiling.words_for([rows, columns, size, slope, *edges]))
+    routine = Banded(work, int(count), places, tiling.words_for([rows, columns, size, shares, slope, *edges]))
     return [Launch(routine, tiling, tasks, cycles // 2)]
 
 
@@ -96,9 +98,13 @@ class Banded:
 
     def emit(self, target: Target) -> Function:
         k = Kernel(target)
-        rows, columns, size, slope, start, stop = map(k.read, self.sizes)
-        # The longest rows go first, so that threads end together.
-        task = select((slope > 0) & (stop < columns), (rows - 1) // size - k.task, k.task)
+        rows, columns, size, shares, slope, start, stop = map(k.read, self.sizes)
+        # Blocks are dealt round the threads' shares, the longest rows first, so that threads end together.
+        last = (rows - 1) // size
+        rank = k.task % (last // shares + 1) * shares + k.task // (last // shares + 1)
+        with k.when(rank > last):
+            k.finish()
+        task = select((slope > 0) & (stop < columns), last - rank, rank)
         top, bottom, is_down = task * size, at_most(task * size + size, rows), self.work == "down"
 
         def edges(row: Vector) -> list[Vector]:

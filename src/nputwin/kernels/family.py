@@ -149,7 +149,7 @@ class TiledFunction(Function):
 class Kernel(TiledFunction):
     """A function that the CPU's scheduler calls for one task.
 
-    `previous` is the task of this launch that last used the same scratch, or -1.
+    `previous` is the task of this launch that last used the same scratch if that is an earlier one, or else -1.
     """
 
     def __init__(self, target: Target) -> None:
