@@ -215,7 +215,7 @@ def ceil_div(a: Dim, b: Dim) -> Dim:
     return (a + b - 1) // b if quotient is None else quotient
 
 
-def round_up(a: Dim, multiple: int) -> Dim:
+def round_up(a: Dim, multiple: Dim) -> Dim:
     return ceil_div(a, multiple) * multiple
 
 

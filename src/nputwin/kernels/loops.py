@@ -17,7 +17,7 @@ from nputwin.kernels.point import Point
 LANES = 16
 """Logical lanes, on every processor, so that sums are added in one order. LLVM fits them to its registers."""
 
-_LEAST_TASK_CYCLES = 20_000
+_LEAST_TASK_CYCLES = 8_000
 _MOST_TASK_CYCLES = 20_000_000
 _TASKS_PER_THREAD = 8
 _LONG_ROW = 256

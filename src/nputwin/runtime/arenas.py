@@ -1,20 +1,21 @@
 """The working memory of runs. Each run takes its own from a pool, so a session serves many threads at once."""
 
 import contextlib
-import math
 import weakref
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from nputwin.formats.dtypes import Array
+from nputwin.graph.dims import round_up
 from nputwin.jit.memory import aligned_empty
 from nputwin.jit.scheduler import Job
 
-_RECYCLED_BYTES = range(1 << 22, (1 << 26) + 1)
-_MOST_IDLE_RESULTS = 4
+_MOST_IDLE_RESULTS = {range(1 << 16, 1 << 19): 128, range(1 << 19, 1 << 22): 16, range(1 << 22, (1 << 26) + 1): 4}
+"""By their bytes. A language model's caches are many of middling size."""
 
 
 class Workspace:
@@ -51,22 +52,27 @@ class Results:
     """
 
     def __init__(self) -> None:
-        self._idle: deque[Array] = deque(maxlen=_MOST_IDLE_RESULTS)
+        self._idle = {sizes: deque[Array](maxlen=most) for sizes, most in _MOST_IDLE_RESULTS.items()}
 
     def maker(self, size_bytes: int) -> Callable[[tuple[int, ...], Any], Array]:
-        return self._empty if size_bytes in _RECYCLED_BYTES else np.empty
+        """Sizes are rounded up by at most a sixteenth, so that a result that grows with each run finds a block."""
+        for sizes, idle in self._idle.items():
+            if size_bytes in sizes:
+                return partial(_recycled, idle, round_up(size_bytes, 1 << size_bytes.bit_length() - 5))
+        return np.empty
 
-    def _empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
-        size_bytes = math.prod(shape) * dtype.itemsize
-        block = self._take(size_bytes)
-        holder = np.frombuffer(block.data, np.uint8)  # every view refers to this, since its own base is no array
-        weakref.finalize(holder, self._idle.append, block).atexit = False
-        return np.ndarray(shape, dtype, holder)
 
-    def _take(self, size_bytes: int) -> Array:
-        with contextlib.suppress(IndexError):  # another thread took the last
-            for _ in range(len(self._idle)):
-                if (block := self._idle.pop()).size == size_bytes:
-                    return block
-                self._idle.appendleft(block)
-        return aligned_empty((size_bytes,), np.uint8)
+def _recycled(idle: deque[Array], size_bytes: int, shape: tuple[int, ...], dtype: Any) -> Array:
+    block = _take(idle, size_bytes)
+    holder = np.frombuffer(block.data, np.uint8)  # every view refers to this, since its own base is no array
+    weakref.finalize(holder, idle.append, block).atexit = False
+    return np.ndarray(shape, dtype, holder)
+
+
+def _take(idle: deque[Array], size_bytes: int) -> Array:
+    with contextlib.suppress(IndexError):  # another thread took the last
+        for _ in range(len(idle)):
+            if (block := idle.pop()).size == size_bytes:
+                return block
+            idle.appendleft(block)
+    return aligned_empty((size_bytes,), np.uint8)

@@ -28,6 +28,8 @@ _LEFT_BYTES = 300_000
 _MOST_COLUMNS = 256
 _CHUNK = 128
 """Columns that are multiplied before the epilogue runs."""
+_LONE_COLUMNS = 4096
+"""More for a task of one row, which only reads weights, and does so fastest in long streams."""
 _TASKS_PER_THREAD = 6
 _MOST_HINTS = 3
 _MOST_KEPT = 1 << 23
@@ -101,15 +103,14 @@ def tile_product(group: Group, machine: Machine, height: "Dim | None" = None) ->
     assert b.buffer is not None
 
     depth, multiple, share = runs * terms[-1], max(block.width, LANES), columns
+    is_lone = 1 // dims.maximum(rows, 1) if packed else 0
     if height is None:
         row_bytes = dims.minimum(depth * a.buffer.dtype.itemsize, DEPTH_BLOCK * dtype.itemsize)
         height = even_height(rows, dims.minimum(_LEFT_BYTES // dims.maximum(row_bytes, 1), _MOST_ROWS), block.rows)
         wanted = machine.threads * _TASKS_PER_THREAD if machine.threads > 1 else 1
         share = dims.product(batch) * dims.ceil_div(rows, dims.maximum(height, 1)) * columns // wanted
-        share = dims.minimum(dims.minimum(share, columns), _MOST_COLUMNS)
-        if packed:
-            step = dims.maximum(1 // dims.maximum(rows, 1) * block.streams * block.width, 1)  # for a lone row
-            share = dims.ceil_div(share, step) * step
+        share = dims.minimum(dims.minimum(share, columns), _MOST_COLUMNS + is_lone * _LONE_COLUMNS)
+        share = dims.round_up(share, dims.maximum(is_lone * block.streams * block.width, 1))
     row_blocks, width = dims.ceil_div(rows, dims.maximum(height, 1)), dims.round_up(dims.maximum(share, 1), multiple)
     counts = (row_blocks, dims.ceil_div(columns, width))
     keeps = (
@@ -123,7 +124,7 @@ def tile_product(group: Group, machine: Machine, height: "Dim | None" = None) ->
     tiling = Tiling()
     formula = describe(group, tiling, len(group.extents) - 1)
     multiply = tiling.word(Callee(Multiply(dtype, a.buffer.dtype, b.buffer.dtype, is_dense, layout)))
-    left, right, chunk = tiling.strided(a), tiling.strided(b), dims.minimum(width, _CHUNK)
+    left, right, chunk = tiling.strided(a), tiling.strided(b), dims.minimum(width, _CHUNK + is_lone * width)
     words = map(tiling.words_for, (group.extents, terms, term_strides, (b_step, height, width, chunk, keeps, *counts)))
     hinted = _whole_matrices(formula) if packed else ()
     routine = Gemm(formula, dtype, packed is not None, hinted, multiply, left, right, *words)

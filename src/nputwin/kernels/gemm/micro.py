@@ -25,7 +25,7 @@ ROWS = 6
 DEPTH_BLOCK = 1024
 """Rows of a panel that are used at a time, so that they and the block of a stay in cache."""
 _UNROLL = 4
-_STREAM_AHEAD_BYTES = 1024
+_STREAM_AHEAD_BYTES = 256
 
 Layout = Literal["packed", "pairs", "quads", "rows", "columns", "strided"]
 """Packed weights; packed as two int16 or four int8 terms in an int32; or, for any other b, what is contiguous."""
@@ -107,10 +107,13 @@ class Multiply:
 
         streamed: Index = 0
         if is_packed:
-            streamed = select(rows.equals(1), given.columns & -(block.streams * block.width), 0)
-            with f.loop(0, streamed, block.streams * block.width) as column:
-                panels, zero = [b + (column + n * block.width) * depth for n in range(block.streams)], f.constant(0)
-                _Tile(self, f, block, given, c + column, panels, zero, given.runs, zero, run_rows).emit(zero, 1, 1)
+            # Each stream runs on through a part of the panels, since memory is slow to start a new one.
+            part = select(rows.equals(1), given.columns // (block.streams * block.width) * block.width, 0)
+            streamed, zero = part * block.streams, f.constant(0)
+            with f.loop(0, part, block.width) as column:
+                columns = [column + n * part for n in range(block.streams)]
+                sums, panels = [c + n for n in columns], [b + n * depth for n in columns]
+                _Tile(self, f, block, given, sums, panels, zero, given.runs, zero, run_rows).emit(zero, 1, 2)
         with (
             f.loop(0, at_least(given.runs, 1), runs_at_once) as run,
             f.loop(0, at_least(run_rows, 1), most) as start,
@@ -129,7 +132,7 @@ class Multiply:
                     corner = b + first * b_strides[0] + column * b_strides[1]
                     emit_packing(f, panel, corner, b_strides, runs * length, given.columns - column, block.width)
             ahead = _Prefetch(f.variable((panel + (following - place)).address), prefetch_step)
-            tile = _Tile(self, f, block, given, c + column, [panel], run, runs, start, length)
+            tile = _Tile(self, f, block, given, [c + column], [panel], run, runs, start, length)
             with f.loop(0, rows - spare, block.rows) as row:
                 with f.loop(0, given.hint_count) as number:
                     hint = Pointer.at(f, given.hints, dtypes.int64) + number * (rows + 1)
@@ -151,13 +154,13 @@ class _Prefetch(NamedTuple):
 
 
 class _Tile(NamedTuple):
-    """Adds `length` rows of the panels, from `start` on, for each of some runs."""
+    """Adds `length` rows of the panels, from `start` on, for each of some runs. Each panel has its `c`."""
 
     kind: Multiply
     f: Function
     block: RegisterBlock
     given: Arguments
-    c: Pointer
+    c: list[Pointer]
     panels: list[Pointer]
     first_run: Vector
     runs: Vector
@@ -171,7 +174,7 @@ class _Tile(NamedTuple):
         step: Index = together if kind.a_is_dense else given.a_step
         add = {2: add_pair_products, 4: add_quad_products}.get(together)
         keys = [(r, v) for r in range(height) for v in range(vectors * len(self.panels))]
-        places = {(r, v): self.c + (first_row + r) * given.c_stride + v * lanes for r, v in keys}
+        places = {(r, v): self.c[v // vectors] + (first_row + r) * given.c_stride + v % vectors * lanes for r, v in keys}
         sums = {key: f.variable(f.constant(0, kind.dtype, lanes)) for key in keys}
         with f.when((self.first_run > 0) | (self.start > 0)):
             for key, place in places.items():
@@ -187,8 +190,10 @@ class _Tile(NamedTuple):
                 starts = [panel + k * self.block.width + ahead_by * self.block.width for panel in panels]
                 loads = [(start + v * lanes).load(lanes) for start in starts for v in range(vectors)]
                 factors = [cast(load, kind.dtype, f.target) for load in loads]
-                for start in starts if len(starts) > 1 else ():
-                    (start + _STREAM_AHEAD_BYTES // kind.b_dtype.itemsize).prefetch(nearest=True)
+                row_bytes = self.block.width * kind.b_dtype.itemsize
+                for start in starts if len(starts) > 1 and ahead_by * row_bytes % 64 == 0 else ():
+                    for first in range(_STREAM_AHEAD_BYTES, _STREAM_AHEAD_BYTES + row_bytes, 64):
+                        (start + first // kind.b_dtype.itemsize).prefetch(nearest=True)
                 for r, line in enumerate(lines):
                     place = line + k * step + step * ahead_by
                     if add and not is_half_a_pair:
