@@ -76,6 +76,8 @@ def _rows(random: np.random.Generator) -> Iterator[Case]:
     yield _case("scan, sort and scatter", {"x": x, "i": places}, ordered, **numbers)
     long = np.tile(x.ravel(), 3)
     yield "dot", *one_node("Sdot", {"x": long, "y": long[::-1]}, domain="sip")
+    packed = long[: long.size // 2 * 2].view(np.uint64)
+    yield "complex dot", *one_node("Cdot", {"x": packed, "y": packed[::-1]}, domain="sip", conjugate=1)
 
 
 def _products(random: np.random.Generator) -> Iterator[Case]:
@@ -89,12 +91,13 @@ def _products(random: np.random.Generator) -> Iterator[Case]:
     for dtype in (np.float32, np.float16, np.float64):
         a, b, c = (floats(*shape).astype(dtype) for shape in ((45, 531), (531, 75), (75,)))
         yield _case(f"{dtype.__name__} products", {"a": a, "b": b, "row": a[:1]}, products, w=b, c=c)
-    a, b = codes(45, 531), codes(531, 75)
-    a[0], b[:, 0] = -128, -128  # the sums that a saturating instruction would get wrong
     products = ["MatMulInteger(a, w)", "MatMulInteger(a, b)", "MatMulInteger(u, w, middle)"]
     products += ["QLinearMatMul(a, s, z, w, s, z, s, z)"]
     scales = {"s": np.float32(0.001), "z": np.int8(3), "middle": np.uint8(120)}
-    yield _case("8-bit products", {"a": a, "b": b, "u": a.view(np.uint8)}, products, w=b, **scales)
+    for depth in (531, 532):  # terms go in pairs, or in fours where the processor has such an instruction
+        a, b = codes(45, depth), codes(depth, 75)
+        a[0], b[:, 0] = -128, -128  # the sums that a saturating instruction would get wrong
+        yield _case(f"8-bit products of {depth}", {"a": a, "b": b, "u": a.view(np.uint8)}, products, w=b, **scales)
 
     padded, pooled = "pads = [1, 1, 1, 1]", "kernel_shape = [3, 3], strides = [2, 2]"
     layers = [f"Conv<{padded}>(x, w)", "Conv<strides = [2, 2]>(x, w)", f"Conv<group = 19, {padded}>(x, each)"]

@@ -103,11 +103,14 @@ def test_each_target_gets_its_own_registers(target, register, absent, monkeypatc
         ("x86_64", (*X86_LEVELS["x86-64-v4"], "avx512vnni"), ["vpdpwssd.*%zmm", "vpdpbusd.*%zmm"]),
         ("x86_64", (*X86_LEVELS["x86-64-v3"], "avxvnni"), ["vpdpwssd.*%ymm", "vpdpbusd.*%ymm"]),
         ("aarch64", (), ["smlal"]),
+        ("aarch64", ("dotprod",), ["smlal", "sdot"]),
     ],
 )
 def test_each_target_gets_its_own_integer_product(triple, features, instructions):
     target = Target(f"{triple}-unknown-linux-gnu", "generic", features)
-    for instruction, dtype, layout in zip(instructions, (dtypes.int16, dtypes.uint8), ("pairs", "quads"), strict=False):
+    for instruction, dtype, layout in zip(
+        instructions, (dtypes.int16, target.byte_input), ("pairs", "quads"), strict=False
+    ):
         function = Multiply(dtypes.int32, dtype, dtypes.int32, True, layout).emit(target)
         assert re.search(instruction, compiler.compile_function(function, assembly=True).decode())
 

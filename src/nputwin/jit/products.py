@@ -24,7 +24,9 @@ def add_pair_products(a: Vector, b: Vector, total: Vector, target: Target) -> Ve
 
 
 def add_quad_products(a: Vector, b: Vector, total: Vector, target: Target) -> Vector:
-    """Each lane of a holds four uint8, and of b four int8 within the target's `largest_byte_weight`."""
+    """Each lane of a holds four of the target's `byte_input`, and of b four int8 within its `largest_byte_weight`."""
+    if target.is_arm:
+        return _applied("aarch64.neon.sdot.v4i32.v16i8", total, total, *(x.reinterpreted(dtypes.int8) for x in (b, a)))
     if target.has_vnni:
         return _applied(f"x86.avx512.vpdpbusd.{32 * a.lanes}", total, total, a, b)
     ones = total.filled(0x10001)

@@ -3,11 +3,12 @@
 Every task of every step has a ticket. A thread takes the next ticket once all earlier steps are done, so there is
 no barrier that needs every thread: a worker may join late or never, and the caller alone can finish any job.
 
-A ticket is the right to one task of its step. Each thread prefers the tasks of its own share, a run of consecutive ones,
-so that it meets again the part of a tensor that it wrote in the step before. When those are gone, it takes another's.
+A ticket is the right to one task of its step. Each thread prefers its own share, a run of consecutive tasks, so that
+it meets again the part of a tensor that it wrote in the step before. When those are gone, it takes from another's.
 
-A kernel is `kernel(tiling, bases, task, scratch, previous)`, where `previous` is the step's task that this thread ran
-last if that was an earlier one, or else -1. It returns 0, or the number of a fault after storing the offending value at the start of its scratch.
+A kernel is `kernel(tiling, bases, task, scratch, previous)`. `previous` is the step's task that this thread ran last
+if that was an earlier one, or else -1. It returns 0, or the number of a fault after storing the offending value at the
+start of its scratch.
 """
 
 from dataclasses import dataclass

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from functools import cache
 
 import llvmlite.binding as llvm
+import numpy as np
 
 from nputwin.errors import InvalidInput, Unsupported
+from nputwin.formats import dtypes
+from nputwin.formats.dtypes import DType
 
 _V2 = ("sse2", "sse3", "ssse3", "sse4.1", "sse4.2", "popcnt")
 _V3 = (*_V2, "avx", "avx2", "fma", "f16c", "bmi", "bmi2")
@@ -47,9 +50,14 @@ class Target:
         return ("avx512vnni" if self.vector_bytes == 64 else "avxvnni") in self.features
 
     @property
+    def byte_input(self) -> DType:
+        """The bytes that an instruction multiplies by signed ones, four to a lane."""
+        return dtypes.int8 if self.is_arm else dtypes.uint8
+
+    @property
     def largest_byte_weight(self) -> int:
-        """How large a signed byte may be to be multiplied by an unsigned one exactly. Without VNNI, pairs saturate."""
-        return 128 if self.has_vnni else 64 if "ssse3" in self.features else 0
+        """How large those signed bytes may be for exact sums. On x86 without VNNI, pairs of products saturate."""
+        return 128 if self.has_vnni or "dotprod" in self.features else 64 if "ssse3" in self.features else 0
 
     @property
     def converts_float16(self) -> bool:
@@ -70,6 +78,9 @@ def _host(name: str) -> Target:
     triple = llvm.get_process_triple()
     host = Target(triple, llvm.get_host_cpu_name(), ())
     features = llvm.get_host_cpu_features() if host.is_x86 else {}
+    if host.is_arm:  # LLVM does not ask the system about dot products, and NumPy does
+        found = np.show_config("dicts").get("SIMD Extensions", {})
+        features = {"dotprod": True} if "ASIMDDP" in (*found.get("baseline", ()), *found.get("found", ())) else {}
     if not name:
         return Target(triple, host.cpu, tuple(sorted(f if present else f"-{f}" for f, present in features.items())))
     if name not in X86_LEVELS:

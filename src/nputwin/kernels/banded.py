@@ -122,9 +122,8 @@ class Banded:
         for begin, end, count in ((top, whole, together), (whole, bottom, 1)):
             with k.loop(begin, end, count) as row:
                 block = [row + n for n in range(count)]
-                getattr(self, f"_{self.work}")(
-                    k, _Rows(block, *zip(*map(edges, block), strict=True), columns), *map(lines, self.places[1:])
-                )
+                starts, stops = zip(*map(edges, block), strict=True)
+                getattr(self, f"_{self.work}")(k, _Rows(block, starts, stops, columns), *map(lines, self.places[1:]))
         if self.work == "update":
             self._copy_outside(k, top, bottom, columns, edges)
         k.finish()

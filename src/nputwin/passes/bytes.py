@@ -5,41 +5,42 @@ from collections.abc import Sequence
 import numpy as np
 
 from nputwin.formats import dtypes
+from nputwin.formats.dtypes import DType
 from nputwin.graph.core import Graph, Node, Value
 from nputwin.graph.dims import is_literal
 from nputwin.graph.types import TensorType
+from nputwin.ops import functions as fn
+from nputwin.ops.tensor import Tensor, cast, emit
 from nputwin.passes.integers import largest_magnitude
 from nputwin.passes.rewrite import Rewriter
 
 
-def multiply_bytes(graph: Graph, largest_weight: int) -> Graph:
-    """`(x - zero) @ w` becomes `x @ w - zero * sum(w)`, with x unsigned. Sums wrap, so that is exact."""
+def multiply_bytes(graph: Graph, byte: DType, largest_weight: int) -> Graph:
+    """`(x - zero) @ w` becomes `x @ w - zero * sum(w)`, with x as a `byte`. Sums wrap, so that is exact."""
     if not largest_weight or not any(node.op == "matmul" and _centred_bytes(node) for node in graph.nodes):
         return graph
     rewriter = Rewriter(graph)
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
-        def applied(op: str, *operands: Value) -> Value:
-            shape = operands[0].shape
-            alike = [x if x.shape == shape else rewriter.add("broadcast", [x], node, shape=shape)[0] for x in operands]
-            return rewriter.add(op, alike, node)[0]
-
         found = _centred_bytes(node) if node.op == "matmul" else None
         weights = _beneath_broadcast(inputs[1]).data if found else None
         if found is None or weights is None or weights.shape != inputs[1].shape[-2:] or len(weights) % 4:
             return rewriter.keep(node, inputs)
         if weights.min(initial=0) < -largest_weight or weights.max(initial=0) > min(largest_weight, 127):
             return rewriter.keep(node, inputs)
-        x, *zeros = map(rewriter.renamed, found)
-        zeros = [rewriter.cast(rewriter.add("reshape", [z], node, shape=())[0], dtypes.int32, node) for z in zeros]
-        if x.dtype is dtypes.int8:
-            (unsigned,) = rewriter.add("bitcast", [x], node, target=dtypes.uint8)
-            x = applied("xor", unsigned, *rewriter.add("literal", [], node, number=128, dtype=dtypes.uint8))
-            zeros += rewriter.add("literal", [], node, number=128, dtype=dtypes.int32)
-        (result,), sums = rewriter.add("matmul", [x, inputs[1]], node, **node.attributes), weights.sum(0, np.int32)
-        for zero in zeros:
-            result = applied("subtract", result, applied("multiply", Value(TensorType.of(sums), data=sums), zero))
-        return [result]
+        x, *zeros = (Tensor(rewriter.renamed(value)) for value in found)
+
+        def product() -> Tensor:
+            codes, offsets = x, [cast(zero.reshape(), dtypes.int32) for zero in zeros]
+            if x.dtype is not byte:  # flipping the top bit moves every code by 128
+                codes = fn.bitcast(fn.bitcast(x, dtypes.uint8) ^ 128, byte)
+                offsets.append(fn.full((), 128 if byte is dtypes.uint8 else -128, dtypes.int32))
+            result, sums = emit("matmul", codes, Tensor(inputs[1]), **node.attributes), weights.sum(0, np.int32)
+            for offset in offsets:
+                result = result - Tensor(Value(TensorType.of(sums), data=sums)) * offset
+            return result
+
+        return rewriter.traced(node, product)
 
     return rewriter.run(rule)
 

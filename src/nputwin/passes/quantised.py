@@ -14,7 +14,7 @@ from nputwin.graph.core import Graph, Node, Value
 from nputwin.graph.dims import is_literal
 from nputwin.graph.types import TensorType
 from nputwin.ops.core import CORE, evaluate
-from nputwin.passes.rewrite import Rewriter
+from nputwin.passes.rewrite import Rewriter, beneath_views
 
 _LONGEST_SUM = (2**31 - 1) // 383**2
 """No 8-bit value is further than 383 from an 8-bit zero point, so a sum of this many products fits int32."""
@@ -74,23 +74,17 @@ def _pads_with_zeros(node: Node) -> bool:
     return filler is not None and filler.op == "literal" and filler.attributes["number"] == 0
 
 
-def _beneath_views(value: Value) -> Value:
-    while value.producer is not None and CORE[value.producer.op].kind == "view":
-        value = value.producer.inputs[0]
-    return value
-
-
 def _is_small(value: Value) -> bool:
     """Whether it is an integer of at most 8 bits, or the difference of two, as int16."""
     node = value.producer
     parts = node.inputs if node is not None and node.op == "subtract" else (value,)
-    makers = [_beneath_views(part).producer for part in parts]
+    makers = [beneath_views(part).producer for part in parts]
     sources = [maker.inputs[0].dtype if maker is not None and maker.op == "cast" else dtypes.int16 for maker in makers]
     return value.dtype is dtypes.int16 and all(dtype.is_integer and dtype.bits <= 8 for dtype in sources)
 
 
 def _one_scale(operand: _Dequantised) -> Value | None:
-    scale = _beneath_views(operand.scale)
+    scale = beneath_views(operand.scale)
     return scale if is_literal(scale.type.size, 1) else None
 
 

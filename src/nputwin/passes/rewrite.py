@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from nputwin.formats.dtypes import DType
 from nputwin.graph.core import Graph, Node, Value
 from nputwin.graph.dims import Assumptions
-from nputwin.ops.core import make_node
+from nputwin.ops.core import CORE, make_node
 from nputwin.ops.tensor import Tensor
 from nputwin.ops.trace import Trace
 
@@ -60,6 +60,12 @@ class Rewriter:
 
     def renamed(self, value: Value) -> Value:
         return self._new.get(value) or self._new.setdefault(value, self._leaf(value))
+
+
+def beneath_views(value: Value) -> Value:
+    while value.producer is not None and CORE[value.producer.op].kind == "view":
+        value = value.producer.inputs[0]
+    return value
 
 
 def live_nodes(graph: Graph) -> list[Node]:

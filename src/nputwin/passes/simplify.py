@@ -10,7 +10,7 @@ from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.core import Graph, Node, Value
 from nputwin.graph.dims import is_literal
 from nputwin.ops.core import CORE, evaluate
-from nputwin.passes.rewrite import Rewriter
+from nputwin.passes.rewrite import Rewriter, beneath_views
 
 _SMALL = 4096
 """Elements that a folded constant may have even if its operands have fewer."""
@@ -100,8 +100,7 @@ def _fold(outputs: Sequence[Value], folded: MutableMapping[object, Value]) -> Se
 
 
 def _is_stored(value: Value) -> bool:
-    while value.producer is not None and CORE[value.producer.op].kind == "view":
-        value = value.producer.inputs[0]
+    value = beneath_views(value)
     return value.is_constant or (value.producer is not None and value.producer.op == "literal")
 
 

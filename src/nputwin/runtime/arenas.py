@@ -58,7 +58,7 @@ class Results:
         """Sizes are rounded up by at most a sixteenth, so that a result that grows with each run finds a block."""
         for sizes, idle in self._idle.items():
             if size_bytes in sizes:
-                return partial(_recycled, idle, round_up(size_bytes, 1 << size_bytes.bit_length() - 5))
+                return partial(_recycled, idle, int(round_up(size_bytes, 1 << size_bytes.bit_length() - 5)))
         return np.empty
 
 

@@ -63,7 +63,8 @@ class CompiledEngine:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
         graph = share_whole_extremes(compare_magnitudes_as_integers(self._tabulate(self._optimise(graph))))
-        graph = multiply_bytes(read_operands_in_place(graph), self.machine.target.largest_byte_weight)
+        target = self.machine.target
+        graph = multiply_bytes(read_operands_in_place(graph), target.byte_input, target.largest_byte_weight)
         return self._link(narrow_constants(graph))
 
     def _link(self, graph: Graph) -> "LinkedPlan":

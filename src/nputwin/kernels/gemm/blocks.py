@@ -34,7 +34,6 @@ _TASKS_PER_THREAD = 6
 _MOST_HINTS = 3
 _MOST_KEPT = 1 << 23
 """Elements of b that a thread keeps packed for its next block of rows."""
-_PACKINGS: dict[DType, Layout] = {dtypes.int16: "pairs", dtypes.uint8: "quads"}
 
 
 def supports(group: Group) -> str | None:
@@ -97,7 +96,8 @@ def tile_product(group: Group, machine: Machine, height: "Dim | None" = None) ->
     runs, block, is_dense = dims.product(terms[:-1]), register_block(machine.target, dtype), term_strides[-1] == 1
 
     layout: Layout = "rows" if is_literal(b.strides[-1], 1) else "columns" if is_literal(b_step, 1) else "strided"
-    packing = _PACKINGS.get(a.buffer.dtype, "packed") if is_dense and dtype is dtypes.int32 else "packed"
+    packings: dict[DType, Layout] = {dtypes.int16: "pairs", machine.target.byte_input: "quads"}
+    packing = packings.get(a.buffer.dtype, "packed") if is_dense and dtype is dtypes.int32 else "packed"
     if packed := packed_weights(b, b_step, (runs, terms[-1], columns), block.width, TERMS_PER_WORD[packing], machine):
         b, layout = Access(packed, 0, (*b.strides[:-1], packed.shape[1])), packing
     assert b.buffer is not None

@@ -174,7 +174,9 @@ class _Tile(NamedTuple):
         step: Index = together if kind.a_is_dense else given.a_step
         add = {2: add_pair_products, 4: add_quad_products}.get(together)
         keys = [(r, v) for r in range(height) for v in range(vectors * len(self.panels))]
-        places = {(r, v): self.c[v // vectors] + (first_row + r) * given.c_stride + v % vectors * lanes for r, v in keys}
+        places = {
+            (r, v): self.c[v // vectors] + (first_row + r) * given.c_stride + v % vectors * lanes for r, v in keys
+        }
         sums = {key: f.variable(f.constant(0, kind.dtype, lanes)) for key in keys}
         with f.when((self.first_run > 0) | (self.start > 0)):
             for key, place in places.items():
