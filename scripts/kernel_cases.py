@@ -72,8 +72,8 @@ def _rows(random: np.random.Generator) -> Iterator[Case]:
     rows = ["Softmax(x)", "LogSoftmax<axis = 0>(x)", "LayerNormalization(x, x)", "ReduceMean(x)", "ArgMax<axis = 1>(x)"]
     yield _case("rows", {"x": x}, [*rows, ", scale, zero = DynamicQuantizeLinear(x)"])
     ordered = ["CumSum(x, axis)", ", places = TopK(x, two)", "GatherElements(x, i)"]
-    ordered += ['ScatterElements<reduction = "add">(x, i, y2)']
-    yield _case("scan, sort and scatter", {"x": x, "i": places}, ordered, **numbers)
+    ordered += ['ScatterElements<reduction = "add">(x, i, y2)', ", order = TopK(i, two)"]
+    yield _case("scan, top, sort and scatter", {"x": x, "i": places}, ordered, **numbers)
     long = np.tile(x.ravel(), 3)
     yield "dot", *one_node("Sdot", {"x": long, "y": long[::-1]}, domain="sip")
     packed = long[: long.size // 2 * 2].view(np.uint64)

@@ -1,30 +1,20 @@
 import json
-import sys
 
 import numpy as np
 import onnx
 import pytest
 
-from nputwin.cli.app import main
 from tests.support import parse
 
 X = np.float32([[1, -2, 3], [0.5, 0, -1]])
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Runs a command in a folder with x.npy and m.onnx, and returns its status, output and errors."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["nputwin", *arguments])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    monkeypatch.chdir(tmp_path)
+def cli(command):
+    """`command`, in a folder with x.npy and m.onnx."""
     np.save("x.npy", X)
     onnx.save(parse("(bfloat16[n, 3] x) => (y) { a = Relu(x) y = Transpose(a) }"), "m.onnx")
-    return run
+    return command
 
 
 def test_run_reads_and_writes_narrow_types_widened(cli):

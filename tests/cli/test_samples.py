@@ -11,7 +11,6 @@ import onnx
 import pytest
 
 from nputwin.cli import cluster
-from nputwin.cli.app import main
 from tests.support import parse
 
 X = np.float32([[1, -2, 3], [0.5, 0, -1]])
@@ -44,22 +43,14 @@ def save_model(weight=2):
 
 
 @pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Runs a command in a folder with m.onnx and four samples, and returns its status, output and errors."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["nputwin", *arguments])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    monkeypatch.chdir(tmp_path)
+def cli(command):
+    """`command`, in a folder with m.onnx and four samples."""
     save_model()
     Path("in/s3").mkdir(parents=True)
     np.save("in/s3/x.npy", X + 3)
     for number in range(3):
         np.savez(f"in/s{number}.npz", x=X + number)
-    return run
+    return command
 
 
 def statuses(cli, *arguments):

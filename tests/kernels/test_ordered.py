@@ -5,8 +5,9 @@ import pytest
 import torch
 
 import nputwin
+from nputwin.formats import dtypes
 from nputwin.graph.core import Value
-from nputwin.graph.dims import Assumptions, Bindings
+from nputwin.graph.dims import Assumptions, Bindings, symbol
 from nputwin.graph.types import TensorType
 from nputwin.ops import functions as fn
 from nputwin.ops.tensor import Tensor
@@ -55,11 +56,11 @@ def test_rounds_of_maxima_find_the_same_places(descending):
     x = np.random.default_rng(0).choice(special_values(np.float32), (40, 21))
     trace = Trace(Assumptions())
     with trace.active():
-        trace.graph.inputs = [Value(TensorType.of(x))]
+        trace.graph.inputs = [Value(TensorType(dtypes.float32, (symbol("rows"), symbol("length"))))]
         trace.graph.outputs = [fn.argsort(Tensor(trace.graph.inputs[0]), 1, descending, 16).value]
     graph = sort_in_rounds(trace.graph)
     assert "argsort" not in [node.op for node in graph.nodes]
-    (found,) = make_engine("compiled", 1).prepare(graph).bind(Bindings({})).run([x], [None])
+    (found,) = make_engine("compiled", 1).prepare(graph).bind(Bindings({"rows": 40, "length": 21})).run([x], [None])
     assert_same_bits(found, first_places(x, descending, 16))
 
 
