@@ -20,7 +20,6 @@ from nputwin.ops.tensor import emit
 from nputwin.runtime import single
 from nputwin.runtime.runner import make_engine
 from nputwin.runtime.shortcuts import Shortcuts
-from nputwin.sip import calling
 from tests.support import Lowering, assert_same_bits, refusal
 
 LENGTHS = [1, 2, 17, common.BLOCK - 1, common.BLOCK, common.BLOCK + 1, 200_003]
@@ -33,7 +32,8 @@ _reference_runner = functools.cache(single.runner_for.__wrapped__)
 @pytest.fixture
 def both_engines(engine, monkeypatch):
     if engine == "reference":
-        monkeypatch.setattr(calling, "_shortcuts", Shortcuts())
+        for method in ("get", "add"):
+            monkeypatch.setattr(Shortcuts, method, lambda *_: None)
         monkeypatch.setattr(single, "_engine", lambda: make_engine(engine, None))
         monkeypatch.setattr(single, "runner_for", _reference_runner)
 
@@ -245,6 +245,20 @@ def test_a_triangle_times_a_vector_reads_nothing_outside_it(name, make, oracle, 
     a[(np.triu_indices(n, diag == "N") if uplo == "L" else np.tril_indices(n, -(diag == "N")))] = np.nan
     for matrix in layouts(a)[: 2 if n < 100 else 1]:
         close(getattr(sip, name)(matrix, x.copy(), uplo=uplo, trans=trans, diag=diag), expected, x.dtype, n)
+
+
+@pytest.mark.parametrize(("name", "make", "oracle"), [("strmv", real, blas.dtrmv), ("ctrmv", complex_, blas.ztrmv)])
+def test_a_repeated_triangular_product_still_heeds_layouts_and_refuses_bad_arguments(name, make, oracle):
+    routine, a, x = getattr(sip, name), make(33, 33), make(33)
+    for matrix in [*layouts(a), a.astype(a.dtype.newbyteorder())] * 2:
+        for vector in (x.copy(), np.repeat(x, 2)[::2]):
+            assert routine(matrix, vector) is vector
+            close(vector, oracle(a, x), x.dtype, 33)
+    with refusal(sip.SipError, "uplo", "['U']"):
+        routine(a, x, uplo=["U"])
+    x.flags.writeable = False
+    with refusal(sip.SipError, "x", "writable"):
+        routine(a, x)
 
 
 @pytest.mark.parametrize(("side", "uplo", "trans"), list(itertools.product("LR", "LU", "NT")))

@@ -11,7 +11,7 @@ from tests.support import Lowering, assert_same_bits
 
 pytestmark = pytest.mark.cpu_only
 
-SHAPES = [(0, 5), (5, 0), (1, 1), (3, 17), (4, 16), (5, 15), (37, 35), (70, 33), (257, 2100)]
+SHAPES = [(0, 5), (5, 0), (1, 1), (3, 17), (4, 16), (5, 15), (37, 35), (70, 33), (257, 2100), (1603, 1599)]
 BANDS = {Band(): lambda a: a, Band(1, None, 1): np.tril, Band(1, 1, None): lambda a: np.triu(a, 1)}
 
 

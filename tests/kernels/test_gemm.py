@@ -46,6 +46,15 @@ def test_packed_weights_give_the_same_products(dtype):
         assert_same_bits(actual + 0, a.astype(np.float32) @ weights.T.astype(np.float32) + 0)
 
 
+@pytest.mark.parametrize("threads", [1, 3])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_a_lone_row_meets_every_column_of_the_weights(dtype, threads):
+    for k, n in [(1, 64), (35, 63), (35, 65), (36, 209), (7, 4351), (1030, 130), (3, 20_000)]:
+        a, weights = small_integers((1, k), dtype), small_integers((k, n), dtype)
+        actual = Lowering(lambda a, weights=weights: fn.matmul(a, constant(weights)), "compiled", threads)(a)
+        assert_same_bits(actual + 0, a.astype(np.float32) @ weights.astype(np.float32) + 0)
+
+
 @pytest.mark.cpu_only
 def test_terms_are_added_in_the_order_of_k_with_one_rounding_each():
     random = np.random.default_rng(0)

@@ -16,6 +16,7 @@ import pytest
 import nputwin
 from nputwin.formats import dtypes
 from nputwin.jit import compiler
+from nputwin.jit.scheduler import MOST_SHARES
 from nputwin.jit.target import X86_LEVELS, Target, x86_level
 from nputwin.kernels.family import Callee
 from nputwin.kernels.gemm.micro import Multiply
@@ -55,7 +56,7 @@ def on_one_thread():
     return all_results(threads=1)
 
 
-@pytest.mark.parametrize("threads", [None, 2, 5])
+@pytest.mark.parametrize("threads", [None, 2, 5, MOST_SHARES + 3])
 def test_the_number_of_threads_changes_no_bit(threads, on_one_thread):
     for actual, expected in zip(all_results(threads=threads), on_one_thread, strict=True):
         assert_same_bits(actual, expected)

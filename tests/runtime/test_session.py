@@ -187,8 +187,9 @@ def test_a_repeated_run_still_follows_names_order_and_layout(engine):
 
 
 @pytest.mark.cpu_only
-def test_a_large_result_is_reused_only_after_its_last_view_is_gone():
-    session, x = nputwin.InferenceSession(parse("(float[n] x) => (y) { y = Neg (x) }")), np.ones(1 << 21, np.float32)
+@pytest.mark.parametrize("length", [20_001, 300_000, 1 << 21])
+def test_a_large_result_is_reused_only_after_its_last_view_is_gone(length):
+    session, x = nputwin.InferenceSession(parse("(float[n] x) => (y) { y = Neg (x) }")), np.ones(length, np.float32)
     first = session.run(None, {"x": x})[0]
     address, tail = first.ctypes.data, first[-5:].view(np.int32)
     del first

@@ -13,7 +13,8 @@ from nputwin.runtime.shortcuts import Shortcut, Shortcuts
 from nputwin.sip.arguments import REAL, operands
 
 _INPUTS = ("a", "b", "c", "d", "e")
-_shortcuts = Shortcuts()
+shortcuts = Shortcuts()
+"""Each key starts with a routine's name."""
 
 
 def pairs(x: Array) -> Array:
@@ -70,12 +71,12 @@ def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes:
     """The one number that a routine makes of the vectors x, or x and y. Complex ones are packed."""
     x, y = vectors[0], vectors[-1]  # this is `Shortcuts.key` written out, since the whole call takes microseconds
     key = (routine, x.dtype, x.shape, y.dtype, y.shape) if type(x) is type(y) is np.ndarray else None
-    if shortcut := _shortcuts.get(key):
+    if shortcut := shortcuts.get(key):
         return shortcut(vectors if dtype == REAL else list(map(packed, vectors)))[0]
     checked = operands(routine, dtype, "n " * len(vectors), **dict(zip("xy", vectors, strict=False)))
     result, again = run_and_keep(op_type, list(map(packed, checked)), attributes)
     if all(map(operator.is_, checked, vectors)):
-        _shortcuts.add(key, again)
+        shortcuts.add(key, again)
     return result
 
 

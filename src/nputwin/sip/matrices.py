@@ -7,17 +7,25 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nputwin.formats.dtypes import Array
-from nputwin.runtime.shortcuts import Shortcut, Shortcuts
+from nputwin.runtime.shortcuts import Shortcut
 from nputwin.sip.arguments import COMPLEX, REAL, SipError, operands, option, scalar
-from nputwin.sip.calling import floats, from_packed, in_memory_order, packed, pairs, run, run_and_keep, update
+from nputwin.sip.calling import (
+    floats,
+    from_packed,
+    in_memory_order,
+    packed,
+    pairs,
+    run,
+    run_and_keep,
+    shortcuts,
+    update,
+)
 from nputwin.sip.vectors import scale
 
 A = TypeVar("A")
 X = TypeVar("X")
 
 OPERATIONS = ("N", "T", "C")
-
-_shortcuts = Shortcuts()
 
 
 def _is_lower(routine: str, uplo: str) -> bool:
@@ -88,7 +96,7 @@ def _trmv(routine: str, dtype: str, a: Any, x: Any, uplo: str, trans: str, diag:
     # A pass over the matrix pushes Python's code out of the caches, so a repeated call runs little of it.
     is_plain = type(a) is type(x) is np.ndarray and type(uplo) is type(trans) is type(diag) is str and x.flags.writeable
     key = (routine, uplo, trans, diag, a.dtype, a.shape, a.strides, x.dtype, x.shape) if is_plain else None
-    if shortcut := _shortcuts.get(key):
+    if shortcut := shortcuts.get(key):
         shortcut((a, x))
         return x
     matrix, vector = operands(routine, dtype, "nn n", "x", a=a, x=x)
@@ -98,7 +106,7 @@ def _trmv(routine: str, dtype: str, a: Any, x: Any, uplo: str, trans: str, diag:
     result, again = run_and_keep("Trmv", [floats(stored), packed(vector)], options)
     vector[...] = from_packed(result)
     if again is not None and matrix is a:
-        _shortcuts.add(key, partial(_trmv_again, again, stored is not a))
+        shortcuts.add(key, partial(_trmv_again, again, stored is not a))
     return x
 
 

@@ -52,6 +52,13 @@ def test_init_routing_sorts_rows_by_expert(active):
     )
 
 
+@pytest.mark.parametrize("length", [0, 1, 2, 255, 256, 257, 65_535, 65_536, 70_001])
+def test_expert_tokens_end_where_a_search_finds_them(length):
+    experts = torch.randint(2, 40, (length,), generator=torch.Generator().manual_seed(length)).sort().values.int()
+    expected = torch.searchsorted(experts, torch.arange(43), right=True, out_int32=True)
+    torch.testing.assert_close(npu.npu_moe_compute_expert_tokens(experts, 43), expected)
+
+
 def places_of(experts):
     return [place for expert in experts for place in range(10) if CHOSEN.flatten()[place] == expert]
 

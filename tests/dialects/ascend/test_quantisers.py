@@ -9,6 +9,7 @@ import torch.nn.functional as F
 
 import nputwin
 from nputwin import npu
+from nputwin.npu.forwarding import pack_fp4
 from tests.dialects.ascend.oracles import (
     assert_codes,
     assert_dynamic,
@@ -184,3 +185,9 @@ def test_a_type_may_be_named_in_any_of_torch_npus_or_numpys_ways(dtype):
 def test_a_broken_rule_is_named(call, fragments):
     with refusal(nputwin.Error, *fragments):
         call()
+
+
+def test_many_fp4_codes_are_packed_two_to_a_byte_with_the_first_in_the_low_bits():
+    codes = np.random.default_rng(0).integers(0, 16, (301, 1002), np.uint8)
+    for given in (codes, codes[:, ::-1], codes[:0]):
+        np.testing.assert_array_equal(pack_fp4(given), given[:, ::2] + 16 * given[:, 1::2])
