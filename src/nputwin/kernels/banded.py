@@ -17,7 +17,7 @@ from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_least, at_most, fma, lane_numbers, select
 from nputwin.kernels.family import Kernel, Launch, Machine, Strided, Tiling, Word
 from nputwin.kernels.group import Group
-from nputwin.kernels.loops import LANES
+from nputwin.kernels.loops import LANES, unravel
 from nputwin.ops.banded import BLOCK_ROWS
 
 NAME = "banded"
@@ -99,9 +99,10 @@ class Banded:
     def emit(self, target: Target) -> Function:
         k = Kernel(target)
         rows, columns, size, shares, slope, start, stop = map(k.read, self.sizes)
-        # Blocks are dealt round the threads' shares, the longest rows first, so that threads end together.
+        # Blocks are dealt to the threads' shares back and forth, the longest rows first, so that threads end together.
         last = (rows - 1) // size
-        rank = k.task % (last // shares + 1) * shares + k.task // (last // shares + 1)
+        share, turn = unravel(k.task, [shares, last // shares + 1])
+        rank = turn * shares + select((turn & 1).equals(0), share, shares - 1 - share)
         with k.when(rank > last):
             k.finish()
         task = select((slope > 0) & (stop < columns), last - rank, rank)

@@ -75,10 +75,10 @@ def _from_dlpack(item: Any) -> Array:
     """
     narrow = dtypes.BY_NAME.get(str(getattr(item, "dtype", "")).removeprefix("torch."))
     if type(item).__module__.startswith("torch") and narrow is not None:
-        import torch
-
-        item = item.detach()
+        item = item.detach() if item.requires_grad else item
         if narrow.is_narrow:
+            import torch
+
             return item.view(getattr(torch, f"int{8 * narrow.itemsize}")).numpy().view(narrow.numpy)
         return item.numpy()
     return np.from_dlpack(item)
