@@ -2,6 +2,7 @@ import os
 import signal
 import tempfile
 
+import numpy as np
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to Microsoft
@@ -44,3 +45,13 @@ def pytest_runtest_setup(item):
 def _ctrl_c_interrupts():
     """A shell starts a background job with the signal ignored, and the tests of endless runs would then never end."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(autouse=True)
+def same_numbers_in_any_order(request):
+    """Wind a module's generators back after each test, so that no test's data depends on which ran before it."""
+    generators = [x.bit_generator for x in vars(request.module).values() if isinstance(x, np.random.Generator)]
+    states = [generator.state for generator in generators]
+    yield
+    for generator, state in zip(generators, states, strict=True):
+        generator.state = state

@@ -289,8 +289,9 @@ def test_cgemm(transa, transb):
 @pytest.mark.parametrize(("m", "k", "n"), [(1, 1, 1), (160, 700, 150)])
 def test_cgemm_over_several_blocks_and_without_reading_c(m, k, n):
     a, b, c = complex_(m, k), complex_(k, n), complex_(m, n)
-    close(sip.cgemm(a, b, c.copy(), beta=1), blas.zgemm(1, a, b, 1, c), np.complex64, 16 * k)
-    close(sip.cgemm(a, b, np.full_like(c, np.nan)), blas.zgemm(1, a, b), np.complex64, 16 * k)
+    terms = k * k / 4  # added in order, the roundings grow with the running sum, and so in all with k itself
+    close(sip.cgemm(a, b, c.copy(), beta=1), blas.zgemm(1, a, b, 1, c), np.complex64, terms)
+    close(sip.cgemm(a, b, np.full_like(c, np.nan)), blas.zgemm(1, a, b), np.complex64, terms)
 
 
 @pytest.mark.usefixtures("both_engines")

@@ -64,6 +64,14 @@ def test_rounds_of_maxima_find_the_same_places(descending):
     assert_same_bits(found, first_places(x, descending, 16))
 
 
+def test_a_line_whose_places_outgrow_int32_is_sorted_whole():
+    trace = Trace(Assumptions())
+    with trace.active():
+        order = fn.argsort(Tensor(Value(TensorType(dtypes.float32, (1 << 31,)))), count=3)
+    assert order.value.shape == (3,)
+    assert [node.attributes["count"] for node in trace.graph.nodes if node.op == "argsort"] == [1 << 31]
+
+
 @pytest.mark.parametrize("combine", [None, "add", "maximum"])
 @pytest.mark.parametrize("rest", [(), (1,), (2, 35)])
 def test_updates_are_applied_in_order(rest, combine):

@@ -23,6 +23,7 @@ from nputwin.jit.vector import Vector, at_least, at_most, select
 LINE_WORDS = 16
 """Words that different threads write are kept this far apart."""
 MOST_SHARES = 16
+"""Of a step's tasks. More threads than that go several to a share."""
 
 
 class Job(IntEnum):

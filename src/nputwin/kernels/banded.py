@@ -14,7 +14,7 @@ from nputwin.jit.function import Function, Strip
 from nputwin.jit.memory import Pointer
 from nputwin.jit.scheduler import MOST_SHARES
 from nputwin.jit.target import Target
-from nputwin.jit.vector import Vector, at_least, at_most, fma, lane_numbers, select
+from nputwin.jit.vector import Vector, at_least, at_most, fma, select
 from nputwin.kernels.family import Kernel, Launch, Machine, Strided, Tiling, Word
 from nputwin.kernels.group import Group
 from nputwin.kernels.loops import LANES, unravel
@@ -75,17 +75,15 @@ class _Rows(NamedTuple):
 
     def whole_strips(self, k: Kernel) -> Iterator[tuple[Strip, list[Vector] | None]]:
         """Strips that cover the band for all rows; at its edges, with each row's lanes inside. Part stores are slow."""
-        (_, starts, stops, columns), lanes = self, lane_numbers(k.builder, LANES, dtypes.int32)
+        _, starts, stops, columns = self
         begin = at_most((starts[-1] + (LANES - 1)) & -LANES, columns & -LANES)
         end = at_least(stops[0] & -LANES, begin)
         with k.loop(begin, end, LANES) as column:
             yield Strip(column, LANES), None
         for span in ((starts[0] & -LANES, begin), (end, at_most((stops[-1] + (LANES - 1)) & -LANES, columns))):
             for strip in k.strips(*span, LANES):
-                firsts, ends = (
-                    [at_most(at_least(x - strip.start, 0), LANES).to(lanes.dtype) for x in xs] for xs in (starts, stops)
-                )
-                yield strip, [(lanes >= first) & (lanes < end) for first, end in zip(firsts, ends, strict=True)]
+                edges = zip(starts, stops, strict=True)
+                yield strip, [_before(stop, strip) & ~_before(start, strip) for start, stop in edges]
 
 
 @dataclass(frozen=True)
@@ -178,6 +176,10 @@ class Banded:
             for span in ((k.constant(0), start), (stop, columns)):
                 for strip in k.strips(*span, LANES):
                     (self.places[-1].at(k, [row]) + strip.start).store_strip(strip, self._load(k, row, strip))
+
+
+def _before(column: Vector, strip: Strip) -> Vector:
+    return strip._replace(existing=at_most(at_least(column - strip.start, 0), LANES)).mask()
 
 
 def _halves(x: Vector) -> list[Vector]:

@@ -26,13 +26,18 @@ def _times(x: Tensor, y: Tensor) -> Tensor:
     return (Numbers.of(x) * Numbers.of(y)).stored_as(x.dtype)
 
 
+def _plus(x: Tensor, y: Tensor) -> Tensor:
+    if x.dtype is y.dtype is dtypes.uint64:
+        return emit("complex_add", *broadcast(x, y))
+    return (Numbers.of(x) + Numbers.of(y)).stored_as(y.dtype)
+
+
 def _summed(term: Callable[..., Tensor], *vectors: Tensor) -> Tensor:
     """Memory gives several streams faster than one, so the vectors' halves are read side by side."""
     (length,), dtype, count = vectors[0].shape, vectors[0].dtype, len(vectors)
 
     def both(*parts: Tensor) -> Tensor:
-        terms = emit("complex_add" if dtype is dtypes.uint64 else "add", term(*parts[:count]), term(*parts[count:]))
-        return Numbers.of(terms).sum().stored_as(dtype)
+        return Numbers.of(_plus(term(*parts[:count]), term(*parts[count:]))).sum().stored_as(dtype)
 
     halves = [fn.narrow(x, 0, start, length // 2) for start in (0, length // 2) for x in vectors]
     odd = Numbers.of(term(*(fn.narrow(x, 0, length // 2 * 2, length % 2)[None] for x in vectors))).sum()
@@ -88,9 +93,8 @@ def mul(x: Tensor, y: Tensor) -> Tensor:
 
 @dialect.operator("Axpy")
 def axpy(alpha: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """`alpha * x + y`. Each is packed complex64."""
-    require_dtype([dtypes.uint64], alpha=alpha, x=x, y=y)
-    return emit("complex_add", *broadcast(_times(x, alpha), y))
+    """`alpha * x + y`. Each is float32 or packed complex."""
+    return _plus(_times(x, alpha), y)
 
 
 @dialect.operator("Copy")

@@ -29,7 +29,7 @@ _MOST_COLUMNS = 256
 _CHUNK = 128
 """Columns that are multiplied before the epilogue runs."""
 _LONE_COLUMNS = 4096
-"""More for a task of one row, which only reads weights, and does so fastest in long streams."""
+"""Added for a task of one row, which only reads weights, and does so fastest in long streams."""
 _TASKS_PER_THREAD = 6
 _MOST_HINTS = 3
 _MOST_KEPT = 1 << 23
