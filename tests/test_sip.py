@@ -261,6 +261,17 @@ def test_a_repeated_triangular_product_still_heeds_layouts_and_refuses_bad_argum
         routine(a, x)
 
 
+def test_a_repeated_update_still_heeds_gaps_and_overlaps():
+    for first, second in [(np.s_[:40], np.s_[40:]), (np.s_[::2], np.s_[1::2]), (np.s_[:40], np.s_[3:43])] * 2:
+        z = complex_(80)
+        expected = ALPHA * z[first].astype(complex) + z[second]
+        close(sip.caxpy(ALPHA, z[first], z[second]), expected, np.complex64)
+        x, y = complex_(40), z[second]
+        before = x.copy(), y.copy()
+        sip.cswap(x, y)
+        assert_same_bits(np.stack([y, x]).view(np.float32), np.stack(before).view(np.float32))
+
+
 @pytest.mark.parametrize(("side", "uplo", "trans"), list(itertools.product("LR", "LU", "NT")))
 @pytest.mark.usefixtures("both_engines")
 def test_strmm(side, uplo, trans):

@@ -94,9 +94,10 @@ class Runner:
         (bound, read, written), origin, nowhere = whole, self.graph.origin, [None] * len(wanted)
         inputs, outputs = _reordering(list(arrays), read), _reordering(written, wanted)
 
-        def run(given: Sequence[Array]) -> list[Array]:
+        def run(given: Sequence[Array], out: Sequence[Array] = ()) -> list[Array]:
+            targets = [out[wanted.index(name)] for name in written] if out else nowhere
             try:
-                results = bound.run(given if inputs is None else [given[n] for n in inputs], nowhere)
+                results = bound.run(given if inputs is None else [given[n] for n in inputs], targets)
             except MemoryError as error:
                 raise out_of_memory(error)._at(origin) from None
             except Error as error:

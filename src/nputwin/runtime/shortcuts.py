@@ -7,7 +7,8 @@ import numpy as np
 
 from nputwin.formats.dtypes import Array
 
-Shortcut = Callable[[Sequence[Array]], list[Array]]
+Shortcut = Callable[..., list[Array]]
+"""It takes the inputs, and perhaps arrays to write the outputs into where they suit."""
 
 _MOST = 64
 

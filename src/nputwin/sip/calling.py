@@ -14,7 +14,7 @@ from nputwin.sip.arguments import REAL, operands
 
 _INPUTS = ("a", "b", "c", "d", "e")
 shortcuts = Shortcuts()
-"""Each key starts with a routine's name."""
+"""Each key starts with the name of a routine or an operator."""
 
 
 def pairs(x: Array) -> Array:
@@ -88,8 +88,13 @@ def update(targets: Sequence[Array], op_type: str, *inputs: Array, **attributes:
         and not any(x is not target and np.may_share_memory(x, target) for x in inputs)
         for target in targets
     )
-    runner, names, arrays = _prepared(op_type, inputs, len(targets), attributes)
-    out = dict(zip(names, targets, strict=True)) if is_apart else {}
-    for target, result in zip(targets, runner.run(names, arrays, out), strict=True):
+    out = targets if is_apart else ()
+    if shortcut := shortcuts.get(key := shortcuts.key(inputs, op_type, *attributes.items())):
+        results = shortcut(inputs, out)
+    else:
+        runner, names, arrays = _prepared(op_type, inputs, len(targets), attributes)
+        results = runner.run(names, arrays, dict(zip(names, out, strict=False)))
+        shortcuts.add(key, runner.shortcut(names, arrays))
+    for target, result in zip(targets, results, strict=True):
         if result is not target:
             target[...] = result.reshape(target.shape)
