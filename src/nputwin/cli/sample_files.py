@@ -8,6 +8,7 @@ from nputwin.cli.files import assigned_files, read_inputs
 from nputwin.compare.dumps.dump import open_dump
 from nputwin.compare.dumps.npy import narrowed
 from nputwin.compare.dumps.stored import reading
+from nputwin.compare.observations import refuse_unknown_inputs
 from nputwin.compare.samples import file_digests, model_digest
 from nputwin.dialects.files import read_model
 from nputwin.errors import InvalidInput
@@ -30,8 +31,7 @@ class Shared(NamedTuple):
 
     def given(self, graph: SourceGraph) -> dict[str, Any]:
         given = read_inputs(self.inputs, graph.inputs, self.home)
-        for name in given.keys() - graph.inputs.keys():
-            raise InvalidInput(f"{graph.origin}: the model has no input {name!r}; it has {list(graph.inputs)}")
+        refuse_unknown_inputs(graph, given)
         return given
 
     def identity(self) -> list[object]:

@@ -76,12 +76,16 @@ class Observations:
         raise InvalidInput(f"{self._label}: {name!r} holds {held} values, which do not fit the model's {dtype}")
 
 
+def refuse_unknown_inputs(graph: SourceGraph, given: Mapping[str, Any]) -> None:
+    for name in given.keys() - graph.inputs.keys():
+        raise InvalidInput(f"{graph.origin}: the model has no input {name!r}; it has {list(graph.inputs)}")
+
+
 def gather_inputs(
     graph: SourceGraph, given: Mapping[str, Any], observations: Observations | None, how: str = "with -i"
 ) -> dict[str, Any]:
     """Those that the user gave, and the rest from the dump. `how` says how to give one."""
-    for name in given.keys() - graph.inputs.keys():
-        raise InvalidInput(f"{graph.origin}: the model has no input {name!r}; it has {list(graph.inputs)}")
+    refuse_unknown_inputs(graph, given)
     inputs = dict(given)
     for name, declared in graph.inputs.items():
         is_dumped = observations is not None and name in observations and not declared.containers

@@ -47,8 +47,9 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     )
     work: Work = "update" if node.op == "band_update" else "down" if node.attributes["down"] else "along"
     size = BLOCK_ROWS if work == "down" else dims.round_up(_TASK_ELEMENTS // dims.maximum(columns, 1) + 1, _ROWS)
-    shares = dims.maximum(dims.minimum(dims.ceil_div(rows, size), min(machine.threads, MOST_SHARES)), 1)
-    tasks, cycles = dims.round_up(dims.ceil_div(rows, size), shares), columns * dims.minimum(size, rows)
+    blocks = dims.ceil_div(rows, size)
+    shares = dims.maximum(dims.minimum(blocks, min(machine.threads, MOST_SHARES)), 1)
+    tasks, cycles = dims.round_up(blocks, shares), columns * dims.minimum(size, rows)
     edges = (-slope * rows if start is None else start, columns if stop is None else stop)
     places = tuple(map(tiling.strided, (*group.anchor.operands, group.stores[0][1])))
     routine = Banded(work, int(count), places, tiling.words_for([rows, columns, size, shares, slope, *edges]))

@@ -149,11 +149,12 @@ def indices_along(indices: Tensor, axis: int) -> list[Tensor]:
 def argsort(x: Tensor, axis: int = -1, descending: bool = False, count: "Dim | None" = None) -> Tensor:
     """A stable order along an axis, or its first `count` places, which must exist. NaN is the greatest."""
     lines = widen(move_axis(x, axis, -1))
-    length, count = lines.shape[-1], lines.shape[-1] if count is None else count
-    # The kernels that find only a few places hold them as int32.
-    found = count if count is length or dims.may_be_at_most(length, 1 << 30) else length
-    order = emit("argsort", lines, descending=descending, count=found)
-    return move_axis(order if found is count else narrow(order, -1, 0, count), -1, axis)
+    length = lines.shape[-1]
+    if count is None or dims.may_be_at_most(length, 1 << 30):
+        order = emit("argsort", lines, descending=descending, count=length if count is None else count)
+    else:  # the kernels that find only a few places hold them as int32
+        order = narrow(argsort(lines, -1, descending), -1, 0, count)
+    return move_axis(order, -1, axis)
 
 
 def take(x: Tensor, indices: Tensor, axis: int, wrap: bool = True) -> Tensor:

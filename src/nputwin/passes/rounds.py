@@ -17,6 +17,8 @@ def _is_short(node: Node) -> bool:
 
 
 def sort_in_rounds(graph: Graph) -> Graph:
+    if not any(map(_is_short, graph.nodes)):
+        return graph
     rewriter = Rewriter(graph)
 
     def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from nputwin.formats.dtypes import Array
 from nputwin.runtime import single
-from nputwin.runtime.runner import Runner
 from nputwin.runtime.shortcuts import Shortcut, Shortcuts
 from nputwin.sip.arguments import REAL, operands
 
@@ -50,21 +49,17 @@ def in_memory_order(a: Array) -> tuple[Array, bool]:
     return (a.T, True) if is_by_columns else (a, False)
 
 
-def _prepared(
-    op_type: str, inputs: Sequence[Array], count: int, attributes: dict[str, Any]
-) -> tuple[Runner, tuple[str, ...], dict[str, Array]]:
-    runner = single.runner_for(op_type, "sip", op_type, _INPUTS[: len(inputs)], count, tuple(attributes.items()))
-    return runner, tuple(runner.graph.outputs), dict(zip(_INPUTS, inputs, strict=False))
-
-
 def run(op_type: str, *inputs: Array, **attributes: Any) -> Array:
     return single.call_operator(op_type, "sip", op_type, dict(zip(_INPUTS, inputs, strict=False)), 1, **attributes)[0]
 
 
-def run_and_keep(op_type: str, inputs: Sequence[Array], attributes: dict[str, Any]) -> tuple[Array, Shortcut | None]:
-    """The result, and what repeats the run on arrays of the same types and shapes."""
-    runner, names, arrays = _prepared(op_type, inputs, 1, attributes)
-    return runner.run(names, arrays)[0], runner.shortcut(names, arrays)
+def run_and_keep(
+    op_type: str, inputs: Sequence[Array], attributes: dict[str, Any], count: int = 1, out: Sequence[Array] = ()
+) -> tuple[list[Array], Shortcut | None]:
+    """The results, in `out` where that suits, and what repeats the run on arrays of the same types and shapes."""
+    runner = single.runner_for(op_type, "sip", op_type, _INPUTS[: len(inputs)], count, tuple(attributes.items()))
+    names, arrays = tuple(runner.graph.outputs), dict(zip(_INPUTS, inputs, strict=False))
+    return runner.run(names, arrays, dict(zip(names, out, strict=False))), runner.shortcut(names, arrays)
 
 
 def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes: Any) -> Any:
@@ -74,7 +69,7 @@ def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes:
     if shortcut := shortcuts.get(key):
         return shortcut(vectors if dtype == REAL else list(map(packed, vectors)))[0]
     checked = operands(routine, dtype, "n " * len(vectors), **dict(zip("xy", vectors, strict=False)))
-    result, again = run_and_keep(op_type, list(map(packed, checked)), attributes)
+    (result,), again = run_and_keep(op_type, list(map(packed, checked)), attributes)
     if all(map(operator.is_, checked, vectors)):
         shortcuts.add(key, again)
     return result
@@ -92,9 +87,8 @@ def update(targets: Sequence[Array], op_type: str, *inputs: Array, **attributes:
     if shortcut := shortcuts.get(key := shortcuts.key(inputs, op_type, *attributes.items())):
         results = shortcut(inputs, out)
     else:
-        runner, names, arrays = _prepared(op_type, inputs, len(targets), attributes)
-        results = runner.run(names, arrays, dict(zip(names, out, strict=False)))
-        shortcuts.add(key, runner.shortcut(names, arrays))
+        results, again = run_and_keep(op_type, inputs, attributes, len(targets), out)
+        shortcuts.add(key, again)
     for target, result in zip(targets, results, strict=True):
         if result is not target:
             target[...] = result.reshape(target.shape)

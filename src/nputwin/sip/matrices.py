@@ -103,7 +103,7 @@ def _trmv(routine: str, dtype: str, a: Any, x: Any, uplo: str, trans: str, diag:
     stored, transposed = _stored(matrix, option(routine, OPERATIONS, trans=trans))
     lower, unit = _is_lower(routine, uplo) == (trans == "N"), option(routine, ("N", "U"), diag=diag) == "U"
     options = {"lower": lower, "unit": unit, "transposed": transposed, "conjugate": trans == "C"}
-    result, again = run_and_keep("Trmv", [floats(stored), packed(vector)], options)
+    (result,), again = run_and_keep("Trmv", [floats(stored), packed(vector)], options)
     vector[...] = from_packed(result)
     if again is not None and matrix is a:
         shortcuts.add(key, partial(_trmv_again, again, stored is not a))
