@@ -1,13 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test models conformance trials fuzz soak package same-bits lint bench
+.PHONY: demo test clients models conformance trials fuzz soak package same-bits lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev .venv-tosa/installed
 	$(BIN)/pytest -q -n auto
+
+clients: .venv/installed-dev
+	$(BIN)/pytest -q tests/clients $(SELECT)
 
 models: .venv/installed-dev
 	NPUTWIN_ALL_MODELS=1 $(BIN)/pytest -q tests/models

@@ -100,6 +100,8 @@ def _check_without_running(words):
             assert all((ROOT / word).exists() for word in rest if "/" in word)
         case ["python", "-m", module, *_] if module.startswith(("tests", "benchmarks")):
             assert find_spec(module)
+        case ["python", "-m", "nputwin.compat", name, *_]:  # the program is the reader's own
+            assert find_spec(f"nputwin.compat.{name}")
         case ["atc", *options]:  # Huawei's compiler: the files that it would read must be there
             assert all(Path(option.partition("=")[2]).exists() for option in options if "=" in option)
         case _:
