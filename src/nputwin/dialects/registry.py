@@ -24,6 +24,8 @@ _MODULES = {
 """The dialects that serve each domain, in the order in which they are asked."""
 
 _OUT_OF_SCOPE = ("ai.onnx.ml", "ai.onnx.training", "ai.onnx.preview.training")
+# The weights of these operators are reordered for one processor's vectors, and the file does not say which.
+_FOR_ONE_PROCESSOR = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
 class Call(NamedTuple):
@@ -79,12 +81,15 @@ def unregistered(nodes: Sequence[SourceNode]) -> list[str]:
     for node in _with_nested(nodes):
         if find(node) is None:
             missing.setdefault(f"{node.domain or 'ai.onnx'}::{node.op_type}", []).append(node)
-    return [
+    lines = [
         f"{name} is {'out of scope' if first.domain in _OUT_OF_SCOPE else 'not registered'}"
         + f" (version {first.version}; node {first.label!r}"
         + (f" and {len(others)} more)" if others else ")")
         for name, (first, *others) in missing.items()
     ]
+    if any(first.domain in _FOR_ONE_PROCESSOR for first, *_ in missing.values()):
+        lines[-1] += "; ONNX Runtime laid this model out for one processor, so save it again with ORT_ENABLE_EXTENDED"
+    return lines
 
 
 def resolve(nodes: Sequence[SourceNode]) -> list[Call]:

@@ -1,11 +1,12 @@
 """ONNX Runtime's own operators against ONNX Runtime."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx.helper import make_attribute
 
 import nputwin
-from tests.dialects.against_onnx_runtime import assert_agrees, model_of, noise, run
+from tests.dialects.against_onnx_runtime import assert_agrees, both, model_of, noise, run
 from tests.models.catalogue import onnx_runtime
 from tests.support import refusal
 
@@ -23,6 +24,12 @@ def n_bits(bits, zero_points=None, g_idx=None, bias=None, depth=40):
     inputs = [noise(2, 3, depth), noise(5, 3, 2 * bits, dtype=U), noise(5, 3), zero_points, g_idx, bias]
     stored = [position for position, x in enumerate(inputs) if position and x is not None]
     return "MatMulNBits", inputs, {"K": depth, "N": 5, "bits": bits, "block_size": 16, "stored": stored}
+
+
+def embedding(bits, zero_points=None):
+    inputs = [noise(6, 6 * bits, dtype=U), IDS - 2, noise(6, 3), zero_points]
+    stored = [0, 2] if zero_points is None else [0, 2, 3]
+    return "GatherBlockQuantized", inputs, {"bits": bits, "block_size": 16, "stored": stored}
 
 
 def quantised_lstm(directions, each, **options):
@@ -46,6 +53,15 @@ CASES = [
      {"outputs": 2, "stored": [2, 3, 5, 6]}),
     ("FusedMatMul", [X, noise(5, 16)], {"transB": 1, "alpha": 0.3}),
     ("FusedMatMul", [noise(4, 2, 3), noise(4, 2, 5)], {"transA": 1, "transBatchA": 1, "transBatchB": 1}),
+    ("TransposeMatMul", [X, noise(5, 16)], {"transB": 1}),
+    ("FusedConv", [noise(2, 4, 6, 5), noise(6, 2, 3, 2), noise(6), noise(2, 6, 2, 4)],
+     {"activation": "Tanh", "group": 2, "strides": [2, 1]}),
+    ("NhwcMaxPool", [CODES.view(S)], {"kernel_shape": [2, 3], "pads": [1, 1, 0, 1], "dilations": [1, 2]}),
+    ("MatMulBnb4", [noise(2, 7), noise(18, dtype=U), noise(3)],
+     {"K": 7, "N": 5, "block_size": 16, "quant_type": 1}),
+    embedding(8),
+    embedding(4, noise(6, 2, dtype=U)),
+    embedding(2, noise(6, 1, dtype=U)),
     n_bits(4),
     n_bits(4, noise(10, dtype=U), bias=noise(5)),
     n_bits(4, 8 + noise(5, 3)),
@@ -88,6 +104,20 @@ def test_codes_agree_but_for_ties(op_type, inputs, options, engine):
     assert_agrees(op_type, inputs, engine, codes_off=1, domain=DOMAIN, **options)
 
 
+def test_a_channels_last_convolution_is_the_fused_one_transposed(engine):
+    """ONNX Runtime has this kernel only on Arm."""
+    x, w, z, options = noise(2, 4, 6, 5), noise(3, 4, 3, 2), noise(2, 3, 4, 4), {"activation": "Relu", "domain": DOMAIN}
+    _, (expected,) = both("FusedConv", [x, w, None, z], engine, **options)
+    (y,) = run("NhwcFusedConv", [np.moveaxis(x, 1, -1), w, None, np.moveaxis(z, 1, -1)], engine, **options)
+    np.testing.assert_allclose(np.moveaxis(y, -1, 1), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("block_size", [0, 16])
+def test_an_embedding_of_eight_bit_floats_may_share_its_scales(block_size, engine):
+    inputs = [noise(6, 20).astype(ml_dtypes.float8_e4m3fn), IDS, noise(1, 2 if block_size else 1)]
+    assert_agrees("GatherBlockQuantized", inputs, engine, domain=DOMAIN, block_size=block_size, stored=[0, 2])
+
+
 @pytest.mark.parametrize("version", [12, 13])
 def test_qlinear_softmax_has_the_meaning_of_the_opset_that_it_names(version, engine):
     model, feed = model_of("QLinearSoftmax", [*IN, F(1 / 256), U(0)], domain=DOMAIN, axis=2)
@@ -106,6 +136,10 @@ def test_qlinear_softmax_has_the_meaning_of_the_opset_that_it_names(version, eng
         ("EmbedLayerNormalization", [IDS, None, noise(5, 16), noise(4, 16), None, GAMMA, BETA], {}, ["index 5"]),
         (*n_bits(4, noise(3, dtype=U)), ["zero_points", "[3]"]),
         (*n_bits(3), ["bits", "3"]),
+        (*embedding(4, noise(6, 3, dtype=U)), ["zero_points", "[6, 2]"]),
+        ("FusedConv", [X, noise(2, 3, 1)], {"activation": "Clip"}, ["Clip", "parameters"]),
+        ("FusedConv", [X, noise(2, 3, 1), None, X], {}, ["z must", "[2, 3, 16]"]),
+        ("FusedGemm", [X[0], noise(16, 2)], {"activation": "Swirl"}, ["activation", "Swirl"]),
     ],
 )
 def test_a_broken_rule_is_named_with_its_values(op_type, inputs, options, fragments):

@@ -1,7 +1,11 @@
 """Layer norms with the additions in front of them."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 from nputwin.dialects.microsoft import dialect
 from nputwin.dialects.microsoft.common import given, plus, require_floats, vector
+from nputwin.dialects.microsoft.qlinear import dequantise
 from nputwin.formats import dtypes
 from nputwin.ops import functions as fn
 from nputwin.ops import neural
@@ -63,19 +67,72 @@ def embed_layer_normalization(
     words, positions = given(word_embedding=word_embedding, position_embedding=position_embedding)
     gamma, beta = given(gamma=gamma, beta=beta)
     require_floats(words=words, positions=positions, segments=segment_embedding, gamma=gamma, beta=beta)
+    tables = [partial(_rows, table) for table in (words, positions, segment_embedding) if table is not None]
+    y, lengths, total = _embed(input_ids, segment_ids, position_ids, mask, tables, gamma, beta, epsilon)
+    return round_to(y, words.dtype), lengths, round_to(total, words.dtype)
+
+
+@dialect.operator("QEmbedLayerNormalization", outputs=("layernorm_out", "mask_index_out"))
+def quantised_embed_layer_normalization(
+    input_ids: Tensor,
+    segment_ids: Tensor | None = None,
+    word_embedding: Tensor | None = None,
+    position_embedding: Tensor | None = None,
+    segment_embedding: Tensor | None = None,
+    gamma: Tensor | None = None,
+    beta: Tensor | None = None,
+    mask: Tensor | None = None,
+    word_scale: Tensor | None = None,
+    position_scale: Tensor | None = None,
+    segment_scale: Tensor | None = None,
+    gamma_scale: Tensor | None = None,
+    beta_scale: Tensor | None = None,
+    word_zero_point: Tensor | None = None,
+    position_zero_point: Tensor | None = None,
+    segment_zero_point: Tensor | None = None,
+    gamma_zero_point: Tensor | None = None,
+    beta_zero_point: Tensor | None = None,
+    *,
+    epsilon: float = 1e-12,
+) -> tuple[Tensor, Tensor]:
+    def table(codes: Tensor, scale: Tensor | None, zero_point: Tensor | None) -> Callable[[Tensor], Tensor]:
+        return lambda ids: dequantise(_rows(codes, ids), scale, zero_point)
+
+    words, positions = given(word_embedding=word_embedding, position_embedding=position_embedding)
+    tables = [table(words, word_scale, word_zero_point), table(positions, position_scale, position_zero_point)]
+    if segment_embedding is not None:
+        tables.append(table(segment_embedding, segment_scale, segment_zero_point))
+    gamma, beta = dequantise(gamma, gamma_scale, gamma_zero_point), dequantise(beta, beta_scale, beta_zero_point)
+    y, lengths, _ = _embed(input_ids, segment_ids, None, mask, tables, gamma, beta, epsilon)
+    return round_to(y, dtypes.float32), lengths
+
+
+def _rows(table: Tensor, ids: Tensor) -> Tensor:
+    require(table.rank == 2, "an embedding must be a matrix", embedding=table)
+    return fn.gather(table, ids, wrap=False)
+
+
+def _embed(
+    input_ids: Tensor,
+    segment_ids: Tensor | None,
+    position_ids: Tensor | None,
+    mask: Tensor | None,
+    tables: Sequence[Callable[[Tensor], Tensor]],
+    gamma: Tensor,
+    beta: Tensor,
+    epsilon: float,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The normalised sum of the words', positions' and segments' rows, each sequence's length, and the sum itself."""
     require(input_ids.rank == 2, "input_ids must be [batch, length]", input_ids=input_ids)
-    require((segment_ids is None) == (segment_embedding is None), "segment_ids and segment_embedding go together")
-
-    def looked_up(table: Tensor, ids: Tensor) -> Tensor:
-        fits = table.rank == 2 and may_match(table.shape[1:], gamma.shape)
-        require(fits, "an embedding must have rows as long as gamma", embedding=table, gamma=gamma)
-        return widen(fn.gather(table, ids.broadcast_to(input_ids.shape), wrap=False))
-
-    places = fn.arange(input_ids.shape[1]) if position_ids is None else position_ids
-    total = looked_up(words, input_ids) + looked_up(positions, places)
-    if segment_ids is not None and segment_embedding is not None:
-        total = total + looked_up(segment_embedding, segment_ids)
+    ids = [input_ids, fn.arange(input_ids.shape[1]) if position_ids is None else position_ids]
+    ids += [] if segment_ids is None else [segment_ids]
+    require(len(ids) == len(tables), "segment_ids and segment_embedding go together")
+    parts = [widen(table(x.broadcast_to(input_ids.shape))) for table, x in zip(tables, ids, strict=True)]
+    for part in parts:
+        fits = may_match(part.shape[2:], gamma.shape)
+        require(fits, "an embedding must have rows as long as gamma", rows=part, gamma=gamma)
+    total = sum(parts[1:], parts[0])
     y = plus(neural.standardise(total, -1, epsilon)[0] * widen(gamma), beta, "beta")
     is_word = fn.full(input_ids.shape, False, dtypes.bool_) if mask is None else fn.equal(mask, 1)
     require(may_match(is_word.shape, input_ids.shape), "mask must have the shape of input_ids", mask=mask)
-    return round_to(y, words.dtype), fn.reduce_sum(cast(is_word, dtypes.int32), 1), round_to(total, words.dtype)
+    return y, fn.reduce_sum(cast(is_word, dtypes.int32), 1), total

@@ -1,19 +1,18 @@
-"""Matrix products: fused, with quantised weights, or with an input that is quantised on the way in."""
+"""Matrix products: with transposes, of 8-bit integers, or of an input that is quantised on the way in."""
 
 from dataclasses import dataclass
 
 from nputwin.dialects.microsoft import dialect
-from nputwin.dialects.microsoft.common import BYTES, given, plus, refuse, require_floats
+from nputwin.dialects.microsoft.common import BYTES, given, plus, require_floats
 from nputwin.dialects.onnx import quantising, recurrent
 from nputwin.dialects.onnx.recurrent import Floats
 from nputwin.formats import dtypes
-from nputwin.graph.dims import ceil_div, may_equal
 from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require, require_choice, require_dtype
+from nputwin.ops.checks import may_match, require, require_dtype
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 
-@dialect.operator("FusedMatMul")
+@dialect.operator("FusedMatMul", "TransposeMatMul")
 def fused_matmul(
     a: Tensor,
     b: Tensor,
@@ -34,56 +33,6 @@ def fused_matmul(
     require_floats(a=a, b=b)
     y = fn.matmul(turned(a, transBatchA, transA), turned(b, transBatchB, transB))
     return round_to(y if alpha == 1 else y * alpha, a.dtype)
-
-
-def _unpacked(packed: Tensor, bits: int) -> Tensor:
-    """The fields of each byte along the last axis, lowest first."""
-    shifts = cast(fn.arange(8 // bits) * bits, dtypes.uint8)
-    fields = (packed[..., None] >> shifts) & ((1 << bits) - 1)
-    return fields.reshape(*packed.shape[:-1], packed.shape[-1] * (8 // bits))
-
-
-@dialect.operator("MatMulNBits")
-def matmul_n_bits(
-    a: Tensor,
-    b: Tensor,
-    scales: Tensor,
-    zero_points: Tensor | None = None,
-    g_idx: Tensor | None = None,
-    bias: Tensor | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    accuracy_level: int = 0,  # the least precision that may be used for a; we keep all of it
-    bits: int = 4,
-    weight_prepacked: int = 0,
-) -> Tensor:
-    def rows(x: Tensor, length: int, name: str) -> Tensor:
-        require(may_equal(x.size, N * length), f"{name} must have {length} elements for each of {N} rows", **{name: x})
-        return x.reshape(N, length)
-
-    refuse(weight_prepacked=weight_prepacked)
-    require_floats(a=a, scales=scales, bias=bias)
-    require_dtype([dtypes.uint8], b=b)
-    require_dtype([dtypes.uint8, a.dtype], zero_points=zero_points)
-    require_choice((2, 4, 8), bits=bits)
-    fits = block_size >= 16 and block_size.bit_count() == 1 and min(K, N) >= 1
-    require(fits, "K and N must be positive, and block_size a power of two from 16", K=K, N=N, block_size=block_size)
-    blocks = int(ceil_div(K, block_size))
-    codes, scales = _unpacked(rows(b, blocks * block_size * bits // 8, "b"), bits), rows(scales, blocks, "scales")
-    if zero_points is None:
-        zeros = fn.full((N, blocks), 1 << (bits - 1), dtypes.uint8)
-    elif zero_points.dtype.is_float:
-        codes, zeros = cast(codes, dtypes.float32), rows(zero_points, blocks, "zero_points")
-    else:
-        zeros = _unpacked(rows(zero_points, int(ceil_div(blocks * bits, 8)), "zero_points"), bits)[:, :blocks]
-    if g_idx is None:
-        weights = quantising.dequantised(*quantising.lined_up(codes, scales, zeros, 1, block_size)).reshape(N, -1)
-    else:
-        scales, zeros = (fn.take(part, g_idx.reshape(-1)[:K], 1, wrap=False) for part in (scales, zeros))
-        weights = quantising.dequantised(codes[:, :K], scales, zeros)
-    return round_to(plus(fn.matmul(widen(a), weights[:, :K].transpose(1, 0)), bias), a.dtype)
 
 
 @dialect.operator("MatMulIntegerToFloat")

@@ -9,6 +9,7 @@ from nputwin.dialects.microsoft.common import BYTES, given
 from nputwin.dialects.onnx import pooling, quantising
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
+from nputwin.graph.source import SourceNode
 from nputwin.ops import functions as fn
 from nputwin.ops import geometry, neural, spatial
 from nputwin.ops.checks import checked_axis, require, require_dtype
@@ -39,7 +40,7 @@ def _parameters(dtype: DType, scale: Tensor | None, zero_point: Tensor | None) -
     return quantising.single(given(scale=scale)[0], "scale"), offset
 
 
-def _values(x: Tensor | None, scale: Tensor | None, zero_point: Tensor | None) -> Tensor:
+def dequantise(x: Tensor | None, scale: Tensor | None, zero_point: Tensor | None) -> Tensor:
     require_dtype(BYTES, x=x)
     (codes,) = given(x=x)
     return quantising.dequantised(codes, *_parameters(codes.dtype, scale, zero_point))
@@ -62,7 +63,7 @@ def _binary(op_type: str, formula: Callable[[Tensor, Tensor], Tensor]) -> None:
         c_scale: Tensor | None = None,
         c_zero_point: Tensor | None = None,
     ) -> Tensor:
-        c = formula(_values(a, a_scale, a_zero_point), _values(b, b_scale, b_zero_point))
+        c = formula(dequantise(a, a_scale, a_zero_point), dequantise(b, b_scale, b_zero_point))
         return _codes(c, c_scale, c_zero_point, a.dtype)
 
 
@@ -72,7 +73,7 @@ _binary("QLinearMul", operator.mul)
 
 def _unary(formula: Callable[[Tensor], Tensor], x: Tensor, x_scale: Tensor, *rest: Tensor | None) -> Tensor:
     x_zero_point, y_scale, y_zero_point = rest
-    return _codes(formula(_values(x, x_scale, x_zero_point)), y_scale, y_zero_point, x.dtype)
+    return _codes(formula(dequantise(x, x_scale, x_zero_point)), y_scale, y_zero_point, x.dtype)
 
 
 @dialect.operator("QLinearSigmoid")
@@ -115,9 +116,10 @@ def qlinear_softmax(
     return _unary(softmax, x, x_scale, x_zero_point, y_scale, y_zero_point)
 
 
-def _pooled(pool: Callable[[Tensor], Tensor], channels_last: bool, x: Tensor) -> Tensor:
+def _in_layout(function: Callable[[Tensor], Tensor], channels_last: bool, x: Tensor) -> Tensor:
+    """Apply a function of channels-first images to an image in either layout."""
     geometry.require_image(x)
-    return spatial.channels_last(pool(spatial.channels_first(x))) if channels_last else pool(x)
+    return spatial.channels_last(function(spatial.channels_first(x))) if channels_last else function(x)
 
 
 @dialect.operator("QLinearGlobalAveragePool")
@@ -130,7 +132,7 @@ def qlinear_global_average_pool(
     *,
     channels_last: bool = False,
 ) -> Tensor:
-    pool = partial(_pooled, pooling.global_average_pool, channels_last)
+    pool = partial(_in_layout, pooling.global_average_pool, channels_last)
     return _unary(pool, x, x_scale, x_zero_point, y_scale, y_zero_point)
 
 
@@ -152,14 +154,62 @@ def qlinear_average_pool(
 ) -> Tensor:
     pool = partial(pooling.average_pool, kernel_shape=kernel_shape, auto_pad=auto_pad, pads=pads, strides=strides)
     pool = partial(pool, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
-    return _unary(partial(_pooled, pool, channels_last), x, x_scale, x_zero_point, y_scale, y_zero_point)
+    return _unary(partial(_in_layout, pool, channels_last), x, x_scale, x_zero_point, y_scale, y_zero_point)
+
+
+@dialect.operator("NhwcMaxPool")
+def nhwc_max_pool(
+    x: Tensor,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: bool = False,
+    dilations: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+    node: SourceNode,
+) -> Tensor:
+    require_dtype(BYTES, x=x)
+    pool = partial(pooling.max_pool, kernel_shape=kernel_shape, auto_pad=auto_pad, pads=pads, strides=strides)
+    return _in_layout(lambda image: pool(image, ceil_mode=ceil_mode, dilations=dilations, node=node)[0], True, x)
+
+
+@dialect.operator("QLinearConv")
+def qlinear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero_point: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero_point: Tensor,
+    y_scale: Tensor,
+    y_zero_point: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    channels_last: bool = False,
+    dilations: Ints = None,
+    group: int = 1,
+    kernel_shape: Ints = None,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    require_dtype(BYTES, x=x, w=w, y_zero_point=y_zero_point)
+    require_dtype([x.dtype], x_zero_point=x_zero_point)
+    require_dtype([w.dtype], w_zero_point=w_zero_point)
+    require_dtype([dtypes.float32], x_scale=x_scale, w_scale=w_scale, y_scale=y_scale)
+    require_dtype([dtypes.int32], bias=bias)
+    rest = (x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, bias)
+    conv = partial(quantising.qlinear_conv, auto_pad=auto_pad, dilations=dilations, group=group)
+    conv = partial(conv, kernel_shape=kernel_shape, pads=pads, strides=strides)
+    return _in_layout(lambda image: conv(image, *rest), channels_last, x)
 
 
 @dialect.operator("QLinearConcat")
 def qlinear_concat(y_scale: Tensor, y_zero_point: Tensor, *inputs: Tensor, axis: int) -> Tensor:
     require(inputs and len(inputs) % 3 == 0, "each part must come with its scale and its zero point")
     require_dtype(BYTES, y_zero_point=y_zero_point)
-    parts = (_values(*inputs[start : start + 3]) for start in range(0, len(inputs), 3))
+    parts = (dequantise(*inputs[start : start + 3]) for start in range(0, len(inputs), 3))
     return fn.concat([_codes(part, y_scale, y_zero_point, y_zero_point.dtype) for part in parts], axis)
 
 
@@ -175,5 +225,5 @@ def qlinear_where(
     z_scale: Tensor,
     z_zero_point: Tensor,
 ) -> Tensor:
-    z = fn.where(condition, _values(x, x_scale, x_zero_point), _values(y, y_scale, y_zero_point))
+    z = fn.where(condition, dequantise(x, x_scale, x_zero_point), dequantise(y, y_scale, y_zero_point))
     return _codes(z, z_scale, z_zero_point, x.dtype)
