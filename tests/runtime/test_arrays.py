@@ -79,6 +79,16 @@ def test_out_may_have_any_layout(name, engine):
     assert_same_bits(out, -x)
 
 
+def test_two_outputs_may_be_columns_of_one_array_but_share_no_element(engine):
+    session = nputwin.InferenceSession(parse("(float[3] x) => (a, b) { a = Neg(x) b = Abs(x) }"), engine=engine)
+    feed, both = {"x": np.float32([1, -2, 3])}, np.zeros((3, 2), np.float32)
+    session.run(None, feed, out={"a": both[:, 0], "b": both[:, 1]})
+    assert both.T.tolist() == [[-1, 2, -3], [1, 2, 3]]
+    for second in (both.ravel()[:3], both.ravel()[2:5]):
+        with refusal(nputwin.InvalidInput, "out['a']", "out['b']", "share memory"):
+            session.run(None, feed, out={"a": both.ravel()[:3], "b": second})
+
+
 def test_out_may_be_a_torch_tensor(engine):
     x = np.float32([1, 2, 3])
     out = torch.zeros(3)

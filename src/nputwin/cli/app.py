@@ -1,5 +1,6 @@
 """The `nputwin` command. It exits with 0 when all is well, with 1 when a comparison fails, and with 2 for bad input."""
 
+import os
 import sys
 import warnings
 
@@ -12,7 +13,7 @@ from nputwin.cli.lower import lower
 from nputwin.cli.ops import ops
 from nputwin.cli.output import printable
 from nputwin.cli.run import run
-from nputwin.errors import Error
+from nputwin.errors import Error, InvalidInput
 
 app = typer.Typer(
     help="Run models written for NPUs on ordinary machines.",
@@ -29,11 +30,24 @@ def _show_warning(message: object, *details: object, **more: object) -> None:
     print(f"warning: {printable(message)}", file=sys.stderr)
 
 
+def _run_and_flush() -> None:
+    """Standard output may be a file on a full disk, and a flush at the exit is too late to report that."""
+    try:
+        app()
+    finally:
+        try:
+            print(end="", flush=True)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python tries again at the exit
+            if not isinstance(error, BrokenPipeError):  # `head` has read all that it wants
+                raise InvalidInput(f"standard output cannot be written: {error.strerror}") from None
+
+
 def main() -> None:
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
-            app()
+            _run_and_flush()
         except (Error, OSError) as error:
             print(f"error: {printable(error)}", file=sys.stderr)
             sys.exit(2)

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NoReturn
 
-from nputwin.cli.files import read_inputs
 from nputwin.cli.output import printable
+from nputwin.compare.dumps.npy import read_npy
+from nputwin.compare.dumps.stored import reading
 from nputwin.errors import Error, InvalidInput
 from nputwin.formats.dtypes import Array
-from nputwin.graph.types import PartialType
 from nputwin.tosa._bounds import with_bounds
 from nputwin.tosa._descriptor import NEEDED, Descriptor, write_arrays
 from nputwin.tosa._evaluation import Evaluation, Verdict
@@ -100,9 +100,12 @@ def _run(flags: argparse.Namespace) -> None:
     given = list(test.inputs)
     if flags.initialize_variable_tensor_from_numpy:
         given += [(variables[name].before, file) for name, file in test.variables]
-    feed = read_inputs(
-        [f"{name}={source / file}" for name, file in given], {x: PartialType() for x, _ in given}, keeps_raw=True
-    )
+    feed = {}
+    for name, file in given:
+        if name in feed:
+            raise InvalidInput(f"input {name!r} is given twice")
+        with reading(source / file):
+            feed[name] = read_npy(source / file, keeps_raw=True)
     results = evaluation.run(feed)
     written: dict[Path, Array] = {target / file: results[name] for name, file in test.outputs}
     if flags.precise_mode and test.needs_bounds:

@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 from nputwin.cli import options
-from nputwin.cli.files import read_inputs
+from nputwin.cli.inputs import graph_of, read_inputs
 from nputwin.cli.output import print_json, print_table
 from nputwin.cli.profile import print_report, report, write_trace
 from nputwin.dialects.files import read_model
@@ -29,6 +29,7 @@ from nputwin.runtime.session import InferenceSession
 def bench(
     model: options.Model,
     inputs: options.Inputs = None,
+    casts: options.Cast = False,
     dims: Annotated[
         list[str] | None, typer.Option("--dim", metavar="NAME=N", help="A named extent of the inputs that are made up.")
     ] = None,
@@ -51,7 +52,7 @@ def bench(
         model, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
     )
     load_seconds, declared = time.perf_counter() - started, session._graph.inputs
-    feed = read_inputs(inputs or (), declared)
+    feed = read_inputs(inputs or (), graph_of(session), casts)
     extents = _named_extents(dims or (), feed, declared)
     feed |= {x.name: _made_up(x.name, declared[x.name], extents) for x in session.get_inputs() if x.name not in feed}
     seconds = []

@@ -1,7 +1,5 @@
 """`nputwin compare`."""
 
-import json
-import os
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -10,13 +8,12 @@ from typing import Annotated
 import typer
 
 from nputwin.cli import options, samples
-from nputwin.cli.files import read_inputs
+from nputwin.cli.inputs import read_inputs
 from nputwin.cli.output import print_json, print_table, printable
-from nputwin.cli.sample_files import Shared, read_sample
+from nputwin.cli.sample_files import Shared
 from nputwin.compare import front, report, wording
 from nputwin.compare.dumps import atc
 from nputwin.compare.dumps.names import Names
-from nputwin.compare.dumps.staging import staging_in
 from nputwin.compare.dumps.stored import reading
 from nputwin.compare.observations import gather_inputs
 from nputwin.compare.prediction import keep_dtype_list, predict
@@ -26,6 +23,7 @@ from nputwin.compare.stepping import Stepper
 from nputwin.dialects.custom import load_plugins
 from nputwin.dialects.files import read_model
 from nputwin.errors import InvalidInput
+from nputwin.files import create, json_bytes, write_files
 from nputwin.formats.dtypes import as_dtype
 from nputwin.ops.trace import Precision
 
@@ -86,10 +84,10 @@ class _Job:
 
         def work(sample: Sample, folder: Path) -> Summary:
             against = self.against or str(sample.path)
-            inputs = given if self.against is None else read_sample(sample.path, stepper.graph, given)
+            inputs = given if self.against is None else self.shared.with_sample(sample.path, stepper.graph, given)
             result = front.prepare(stepper, against, inputs, precision, self.atc_graph).run(against)
             whole = result.as_json()
-            (folder / "result.json").write_text(json.dumps(whole, indent=2), "ascii")
+            create(folder / "result.json", json_bytes(whole, 2))
             return {"first_fault": whole["first_fault"], "verdict": wording.headline(result)}
 
         return work
@@ -103,6 +101,7 @@ def compare(
     model: options.Model,
     against: Against = None,
     inputs: options.Inputs = None,
+    casts: options.Cast = False,
     storage: As = None,
     saturate: Saturate = False,
     atc_graph: AtcGraph = None,
@@ -131,7 +130,8 @@ def compare(
                     "with --samples, --against is a runtime or a model; without it, each sample is a dump"
                 )
             against = str(second.absolute())
-        job = _Job(Shared.of(model, plugins, inputs), against, storage, saturate, atc_graph and atc_graph.absolute())
+        shared = Shared.of(model, plugins, inputs, casts)
+        job = _Job(shared, against, storage, saturate, atc_graph and atc_graph.absolute())
         outcomes = samples.process(job, source, [folder], scheduler)
         _print_samples(outcomes, folder, as_json)
         raise typer.Exit(samples.exit_status(outcomes))
@@ -145,7 +145,7 @@ def compare(
         raise InvalidInput("--keep-dtype writes a prediction's list, so give --as without --against")
     load_plugins(plugins or ())
     stepper = Stepper(read_model(model))
-    given, precision = read_inputs(inputs or (), stepper.graph.inputs), _precision(storage, saturate)
+    given, precision = read_inputs(inputs or (), stepper.graph, casts), _precision(storage, saturate)
     written: dict[Path, str] = {}
     result: Result
     if against is not None:
@@ -158,10 +158,8 @@ def compare(
         result = predict(stepper, gather_inputs(stepper.graph, given, None), precision.storage, saturate)
         written |= {keep_dtype: keep_dtype_list(result)} if keep_dtype else {}
     written |= {path: render(result) for path, render in ((html, report.html_page), (csv, report.csv_table)) if path}
-    for path, text in written.items():
-        with staging_in(path.parent, repr(path.name)) as staging:
-            (staging / "file").write_text(text, "utf-8", "backslashreplace", newline="")
-            os.replace(staging / "file", path)
+    contents = {path: text.encode("utf-8", "backslashreplace") for path, text in written.items()}
+    write_files(contents, "the report", makes_folders=True)
     if as_json:
         print_json(result.as_json())
     else:

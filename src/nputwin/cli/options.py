@@ -7,8 +7,16 @@ import typer
 
 Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .tosa file.", show_default=False)]
 Inputs = Annotated[
-    list[str] | None, typer.Option("--input", "-i", metavar="NAME=FILE.npy", help="An input. Repeat it for each one.")
+    list[str] | None,
+    typer.Option(
+        "--input",
+        "-i",
+        metavar="[NAME=]FILE",
+        help="An input in an .npy, .npz, .safetensors or .pb file. Repeat it for each one. "
+        "Without a name: an archive or a folder that holds inputs by name.",
+    ),
 ]
+Cast = Annotated[bool, typer.Option("--cast", help="Convert inputs to the model's types, as float64 to float32.")]
 Engine = Annotated[str, typer.Option(metavar="NAME", help="compiled, reference or float64.")]
 Device = Annotated[str, typer.Option(metavar="NAME", help="cpu, or cuda for an NVIDIA GPU.")]
 Threads = Annotated[int | None, typer.Option(metavar="N", help="Default: every processor that the process may use.")]

@@ -1,15 +1,12 @@
 """What `nputwin bench --profile` reports: its data, its tables and its trace."""
 
-import json
-import os
-import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from nputwin.cli.output import print_table
-from nputwin.errors import InvalidInput
+from nputwin.files import json_bytes, write_files
 from nputwin.jit import peaks
 from nputwin.runtime.profile import Cost, Run, Step
 
@@ -74,9 +71,4 @@ def write_trace(path: Path, run: Run) -> None:
     for step, start, stop in run.events:
         kernel = step.summary.kernel
         events.append(event(", ".join(step.summary.sources) or kernel, kernel, start, stop, _described(step)))
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-") as staging:
-            (draft := Path(staging, "trace")).write_text(json.dumps({"traceEvents": events}), "utf-8")
-            os.replace(draft, path)
-    except OSError as error:
-        raise InvalidInput(f"{path}: the trace cannot be written there: {error.strerror}") from None
+    write_files({path: json_bytes({"traceEvents": events})}, "the trace")

@@ -1,18 +1,18 @@
 """`nputwin run`."""
 
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
 from nputwin.cli import options, samples
-from nputwin.cli.files import read_inputs, write_outputs
+from nputwin.cli.files import write_outputs
+from nputwin.cli.inputs import graph_of, read_inputs
 from nputwin.cli.output import print_json, print_table, printable
-from nputwin.cli.sample_files import Shared, read_sample
+from nputwin.cli.sample_files import Shared
 from nputwin.compare.dumps.indexed import write_dump
 from nputwin.compare.samples import Sample, Summary, sweep
 from nputwin.errors import InvalidInput
@@ -80,16 +80,16 @@ class _Job:
         session = InferenceSession(
             model, engine=self.engine, threads=self.threads, strict=self.strict, plugins=plugins, device=self.device
         )
-        # The session has let go of the weights, but a sample's `input_0` must still skip the inputs that have defaults.
-        defaults = dict.fromkeys(session._graph.inputs.keys() - session._required, np.empty(0))
-        graph = replace(session._graph, constants=defaults)
+        graph = graph_of(session)
         given = self.shared.given(graph)
         _dumped(graph, graph.inputs, self.patterns)  # a pattern that matches nothing is one error
 
         def work(sample: Sample, folder: Path) -> Summary:
             if dump := self.dump and self.dump / sample.name:
                 sweep(dump)
-            rows, _ = _run_once(session, read_sample(sample.path, graph, given), folder, dump, self.patterns)
+            rows, _ = _run_once(
+                session, self.shared.with_sample(sample.path, graph, given), folder, dump, self.patterns
+            )
             return {"outputs": [row | {"file": Path(row["file"]).name} for row in rows]}
 
         return work
@@ -99,6 +99,7 @@ def run(
     model: options.Model,
     folder: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write NAME.npy files.")],
     inputs: options.Inputs = None,
+    casts: options.Cast = False,
     engine: options.Engine = "compiled",
     device: options.Device = "cpu",
     threads: options.Threads = None,
@@ -118,7 +119,7 @@ def run(
     strict = strict or dump is not None
     if source is not None:
         job = _Job(
-            Shared.of(model, plugins, inputs),
+            Shared.of(model, plugins, inputs, casts),
             engine,
             device,
             threads,
@@ -135,7 +136,8 @@ def run(
     session = InferenceSession(
         model, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
     )
-    rows, count = _run_once(session, read_inputs(inputs or (), session._graph.inputs), folder, dump, patterns or ())
+    feed = read_inputs(inputs or (), graph_of(session), casts)
+    rows, count = _run_once(session, feed, folder, dump, patterns or ())
     if as_json:
         print_json({"outputs": rows} | ({} if dump is None else {"dump": {"folder": str(dump), "tensors": count}}))
     else:

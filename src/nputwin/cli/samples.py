@@ -13,7 +13,6 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from nputwin.cli import cluster
 from nputwin.cli.output import printable
-from nputwin.compare.dumps.staging import staging_in
 from nputwin.compare.samples import (
     FORMAT_VERSION,
     Sample,
@@ -26,6 +25,7 @@ from nputwin.compare.samples import (
 )
 from nputwin.compare.wording import counted, listed
 from nputwin.errors import Error, InvalidInput
+from nputwin.files import staging_in
 from nputwin.graph.limits import within_resources
 
 Work = Callable[[Sample, Path], Summary]

@@ -10,12 +10,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nputwin.compare.dumps.npy import held_type
-from nputwin.compare.dumps.staging import staging_in
 from nputwin.dialects import registry
 from nputwin.dialects.inference import infer_types
 from nputwin.errors import InvalidInput, Unsupported
 from nputwin.export import lower_model
+from nputwin.export.files import create_model
 from nputwin.export.standard import value_info
+from nputwin.files import create, staging_in
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.source import SourceGraph, SourceNode
@@ -133,9 +134,9 @@ def _write(folder: Path, model: onnx.ModelProto, tensors: Mapping[str, tuple[str
         if (folder / "model.onnx").exists() and not _is_case(folder / "model.onnx"):
             raise InvalidInput(f"{folder}: holds a model.onnx that is not an earlier case's; name another folder")
         (staging / _DATA).mkdir()
-        onnx.save_model(model, staging / "model.onnx", save_as_external_data=is_large, location="model.onnx.data")
+        create_model(model, staging / "model.onnx", is_large)
         for file, (name, array) in tensors.items():
-            (staging / file).write_bytes(numpy_helper.from_array(array, name).SerializeToString())
+            create(staging / file, numpy_helper.from_array(array, name).SerializeToString())
         # The model goes first and comes last, so that a case with a model is whole.
         for path in sorted(earlier, key=lambda path: path.name != "model.onnx"):
             if _OWN_FILE.fullmatch(path.name):

@@ -7,16 +7,17 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from nputwin.compare.dumps.dump import ARCHIVES
-from nputwin.compare.dumps.staging import STAGING_PREFIX, staging_in
+from nputwin.compare.dumps.archives import ARCHIVES
+from nputwin.compare.dumps.npy import is_truncated
 from nputwin.compare.dumps.stored import read_json, reading
 from nputwin.errors import InvalidInput, Unsupported
+from nputwin.files import STAGING_PREFIX, create, json_bytes, staging_in
 from nputwin.graph.source import SourceGraph
 
 RECORD = "nputwin-sample.json"
@@ -80,7 +81,7 @@ def _numbers(item: object) -> Iterator[Any]:
 
 
 def stored_or_made(
-    folder: Path, source: str, make: Callable[[Path], Summary], beside: Iterable[Path] = ()
+    folder: Path, source: str, make: Callable[[Path], Summary], beside: Sequence[Path] = ()
 ) -> tuple[Summary, bool]:
     """A sample's summary, and whether it was there already.
 
@@ -93,16 +94,21 @@ def stored_or_made(
 
     if os.path.lexists(folder):
         record, files = _own_record(folder)
-        if record["files"] == files and record["digest"] == stamp():
+        if record["files"] == files and record["digest"] == stamp() and _are_whole([folder, *beside]):
             return record["summary"], True
         _discard(folder.parent, [folder])  # first, so that a sample which has gone bad keeps no old results
-    with staging_in(folder.parent, "the results") as staging:
+    with staging_in(folder.parent, "the results", sweeps=False) as staging:  # other workers write here too
         (made := staging / "results").mkdir()
         summary = make(made)
         record = {"format_version": FORMAT_VERSION, "digest": stamp(), "files": file_digests(made), "summary": summary}
-        (made / RECORD).write_text(json.dumps(record, indent=1), "ascii")
+        create(made / RECORD, json_bytes(record, 1))
         made.rename(folder)
     return summary, False
+
+
+def _are_whole(folders: Iterable[Path]) -> bool:
+    """On a full disk, earlier releases recorded the digest of a short file as if it were the result."""
+    return not any(is_truncated(path) for folder in folders for path in folder.glob("*.npy"))
 
 
 def _own_record(folder: Path) -> tuple[dict[str, Any], dict[str, str]]:
@@ -127,7 +133,7 @@ def sweep(folder: Path) -> None:
 
 def _discard(folder: Path, paths: Iterable[Path]) -> None:
     """Each loses its name at once, so no one sees it half-deleted."""
-    with staging_in(folder, "the results") as staging:
+    with staging_in(folder, "the results", sweeps=False) as staging:
         for path in paths:
             with contextlib.suppress(FileNotFoundError):
                 path.rename(staging / path.name)

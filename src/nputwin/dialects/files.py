@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from nputwin.errors import Error, InvalidInput
+from nputwin.errors import Error, InvalidInput, InvalidModel
 from nputwin.graph.limits import require_memory, within_resources
 from nputwin.graph.source import SourceGraph
 
@@ -22,7 +22,16 @@ def read_model(model: object) -> SourceGraph:
         return read_tosa_model(model, Mode())
     from nputwin.dialects.onnx.reader import read_onnx  # onnx is slow to import
 
-    return read_onnx(model)
+    try:
+        return read_onnx(model)
+    except InvalidModel:
+        from nputwin.dialects.foreign import file_type
+
+        known = file_type(model) if isinstance(model, str | os.PathLike) else None
+        if known is None or ".onnx" in known.suffixes:
+            raise
+        advice = f"; {known.for_model}" if known.for_model else ""
+        raise InvalidModel(f"{model}: is not an ONNX or TOSA model, but {known.description}{advice}") from None
 
 
 def _is_tosa(model: object) -> bool:

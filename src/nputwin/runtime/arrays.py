@@ -1,5 +1,6 @@
 """Arrays as callers hand them over."""
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, cast
 
@@ -130,7 +131,11 @@ def beside(results: list[Array], inputs: Iterable[object]) -> list[Array]:
 
 
 def writable_in_place(out: Mapping[str, Array], inputs: Collection[Array]) -> dict[str, Array]:
-    """Those of `out` that share no memory with an input or with each other. The rest are filled after the run."""
+    """Those of `out` that lie apart from the inputs and from each other. The rest are filled after the run."""
+    for (first, a), (second, b) in itertools.combinations(out.items(), 2):
+        # The columns of one array lie between each other, and still share no element.
+        if np.shares_memory(a, b) if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else _overlap(a, b):
+            raise InvalidInput(f"out[{first!r}] and out[{second!r}] share memory, so one would overwrite the other")
     return {
         name: array
         for name, array in out.items()

@@ -3,9 +3,11 @@
 import os as _os
 import sys as _sys
 from collections.abc import Sequence as _Sequence
+from pathlib import Path as _Path
 from typing import Any as _Any
 
 from nputwin.errors import InvalidInput as _InvalidInput
+from nputwin.files import write_files as _write_files
 from nputwin.formats.dtypes import Array as _Array
 from nputwin.tosa import _evaluation
 from nputwin.tosa._evaluation import GraphStatus
@@ -43,7 +45,6 @@ def run(
         if debug_filename is None:
             print(verdict, file=_sys.stderr)
         else:
-            with open(debug_filename, "w", encoding="utf-8") as log:
-                print(verdict, file=log)
+            _write_files({_Path(debug_filename): f"{verdict}\n".encode(errors="backslashreplace")}, "the log")
         return [], verdict.status
     return [results[name] for name in evaluation.graph.results], GraphStatus.TOSA_VALID

@@ -1,8 +1,6 @@
 """A test as Arm's tools lay it out: `desc.json`, and the `.npy` files that it names."""
 
 import json
-import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nputwin.errors import InvalidInput
+from nputwin.files import write_files
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 
@@ -60,16 +59,9 @@ def _read_json(path: Path) -> dict[str, Any]:
 
 def write_arrays(arrays: Mapping[Path, Array]) -> None:
     """Write every file before any takes its name, so that a failure leaves none half-written."""
-    staged: dict[Path, tempfile.TemporaryDirectory[str]] = {}
-    try:
-        for path, array in arrays.items():
-            staged[path] = tempfile.TemporaryDirectory(dir=path.parent, prefix=".partial-")
-            is_e5m2 = dtypes.as_dtype(array.dtype) is dtypes.float8_e5m2  # NumPy cannot read back its own header
-            np.save(Path(staged[path].name, "array.npy"), array.view(np.uint8) if is_e5m2 else array)
-        for path, folder in staged.items():
-            os.replace(Path(folder.name, "array.npy"), path)
-    except OSError as error:
-        raise InvalidInput(f"{path}: cannot be written: {error.strerror}") from None
-    finally:
-        for folder in staged.values():
-            folder.cleanup()
+
+    def stored(x: Array) -> Array:
+        is_e5m2 = dtypes.as_dtype(x.dtype) is dtypes.float8_e5m2  # NumPy cannot read back its own header
+        return np.asarray(x.view(np.uint8) if is_e5m2 else x)
+
+    write_files({path: stored(x) for path, x in arrays.items()}, "an array")

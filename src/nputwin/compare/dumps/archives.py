@@ -76,3 +76,6 @@ def scan_safetensors(path: Path, names: Names) -> list[Stored]:
         raise Unsupported(f"is described as {entry}, which cannot be read")
 
     return [names.keyed(key, key, partial(read, header[key])) for key in keys]
+
+
+ARCHIVES = {".npz": scan_npz, ".safetensors": scan_safetensors}

@@ -3,19 +3,18 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from nputwin.compare.dumps.archives import scan_npz, scan_safetensors
+from nputwin.compare.dumps.archives import ARCHIVES
 from nputwin.compare.dumps.atc import AtcGraph
 from nputwin.compare.dumps.folders import scan_files
 from nputwin.compare.dumps.indexed import INDEX, scan_indexed
 from nputwin.compare.dumps.layouts import to_logical
 from nputwin.compare.dumps.names import Names
-from nputwin.compare.dumps.staging import STAGING_PREFIX
 from nputwin.compare.dumps.stored import Stored, reading
 from nputwin.errors import InvalidInput
+from nputwin.files import STAGING_PREFIX
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.source import SourceGraph
 
-ARCHIVES = {".npz": scan_npz, ".safetensors": scan_safetensors}
 _TEST_DATA = "test_data_set_0"
 
 

@@ -78,7 +78,7 @@ def _read_long_names(path: Path) -> dict[str, str]:
 
 def _plain(path: Path, stem: str, suffix: str, names: Names) -> Stored | None:
     """A file named after a value, or after its place among the model's inputs or outputs."""
-    readers: dict[str, Read] = {"npy": partial(_read_npy, path), "pb": partial(_read_pb, path)}
+    readers: dict[str, Read] = {"npy": partial(_read_npy, path), "pb": partial(read_pb, path)}
     if suffix not in (*readers, "bin"):
         return None
     stored = names.keyed(path.name, stem, readers.get(suffix, readers["npy"]))
@@ -164,7 +164,7 @@ def _own_name(path: Path) -> str:
     return name if isinstance(name, str) else ""
 
 
-def _read_pb(path: Path, dtype: DType, shape: object) -> Array:
+def read_pb(path: Path, dtype: DType, shape: object) -> Array:
     from onnx import numpy_helper
 
     tensor = _parse_pb(path)

@@ -3,7 +3,6 @@
 Users keep these, so every later release must read version 1 as docs/dumps.md defines it.
 """
 
-import json
 import os
 import re
 import unicodedata
@@ -14,9 +13,9 @@ from typing import Any
 
 from nputwin.compare.dumps.names import Names
 from nputwin.compare.dumps.npy import file_name, held_type, narrowed, numbered_name, read_npy, write_npy
-from nputwin.compare.dumps.staging import staging_in
 from nputwin.compare.dumps.stored import Stored, decoded_unless_expected, read_json, reading
 from nputwin.errors import InvalidInput, Unsupported
+from nputwin.files import create, json_bytes, staging_in
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 
@@ -64,7 +63,7 @@ def write_dump(folder: Path, values: Mapping[str, tuple[Array | list[Array] | No
             "whole": {"tensors": entries},
         }
         for state, fields in states.items():
-            (staging / state).write_text(json.dumps({"version": _VERSION, **fields}, indent=1), "ascii")
+            create(staging / state, json_bytes({"version": _VERSION, **fields}, 1))
         os.replace(staging / "interrupted", folder / INDEX)  # a kill from here on must not leave two runs mixed
         for file in earlier:
             (folder / file).unlink(missing_ok=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from nputwin.compare.dumps.stored import element_count
 from nputwin.errors import InvalidInput
+from nputwin.files import create
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array, DType
@@ -19,12 +20,27 @@ from nputwin.graph import limits
 _HEADER_READERS = {(1, 0): np.lib.format.read_array_header_1_0, (2, 0): np.lib.format.read_array_header_2_0}
 _BAD_HEADER = (ValueError, TypeError, LookupError, OverflowError, SyntaxError, RecursionError, tokenize.TokenError)
 """The header is a Python literal, and NumPy lets the parser's own exceptions through."""
+_PICKLED = "pickled objects, which are never loaded; save each array in a file of its own, with a numeric dtype"
 
 
 def read_npy(path: Path, expected: DType | None = None, keeps_raw: bool = False) -> Array:
     """With `keeps_raw`, elements of no named type stay as they are, for a caller that knows what they mean."""
     with path.open("rb") as file:
         return read_stream(file, os.fstat(file.fileno()).st_size, expected, keeps_raw)
+
+
+def is_npy(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
+
+
+def is_truncated(path: Path) -> bool:
+    """Whether a `.npy` file ends before its array does. The array is not read."""
+    try:
+        np.lib.format.open_memmap(path, "r")
+    except _BAD_HEADER:
+        return True
+    return False
 
 
 def read_stream(file: IO[bytes], size_bytes: int, expected: DType | None, keeps_raw: bool = False) -> Array:
@@ -34,7 +50,7 @@ def read_stream(file: IO[bytes], size_bytes: int, expected: DType | None, keeps_
             version = np.lib.format.read_magic(file)
             shape, _, held = _HEADER_READERS.get(version, _HEADER_READERS[2, 0])(file)
             if held.kind not in "biufcUSV" or held.fields or held.shape or not held.itemsize:
-                raise ValueError(f"it holds {'pickled objects' if held.hasobject else held}")
+                raise ValueError(f"it holds {_PICKLED if held.hasobject else held}")
             needed, left = element_count(shape) * held.itemsize, size_bytes - file.tell()
             if needed > left:
                 raise ValueError(f"{held}{list(shape)} takes {needed} bytes, but {left} follow the header")
@@ -90,9 +106,7 @@ def held_type(array: Array, inferred: DType | None) -> DType:
 
 
 def write_npy(path: Path, array: Array, dtype: DType) -> None:
-    stored = array.astype(str) if dtype is dtypes.string else cast(array, dtype, stored_as(dtype))
-    with path.open("xb") as file:  # names that differ only in case may be one file
-        np.save(file, stored, allow_pickle=False)
+    create(path, np.asarray(array.astype(str) if dtype is dtypes.string else cast(array, dtype, stored_as(dtype))))
 
 
 def file_name(name: str) -> str:
