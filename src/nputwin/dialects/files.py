@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 
 def read_model(model: object) -> SourceGraph:
+    if isinstance(model, SourceGraph):  # a front door has read it already
+        return model
     if _is_tosa(model):
         from nputwin.dialects.tosa.rules import Mode
 

@@ -55,6 +55,8 @@ class SourceGraph:
     constants: dict[str, Array] = field(default_factory=dict)
     origin: str = ""
     """The file's name, for messages."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    """What the file says about itself, under its format's own names."""
 
     @cached_property
     def captures(self) -> list[str]:

@@ -9,6 +9,8 @@ from nputwin.ops.tensor import Tensor
 
 Ints = list[int] | None
 
+_SHORT_KERNEL = 16  # Trimming ties a plan to one extent, which costs more than this many taps do.
+
 
 class Geometry(NamedTuple):
     """An entry for each spatial axis. The fields are in the order in which `spatial.pool` takes them."""
@@ -44,6 +46,7 @@ def require_image(x: Tensor) -> None:
 def stated(x: Tensor, kernel: Sequence[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints) -> Geometry:
     """The attributes, checked and with their defaults. Automatic padding is left to the caller."""
     require_image(x)
+    auto_pad = auto_pad or "NOTSET"  # ONNX Runtime reads an empty string so
     require_choice(("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), auto_pad=auto_pad)
     amounts = per_axis(x, "pads", pads, 0, each=2)
     require(auto_pad == "NOTSET" or not any(amounts), "pads cannot go with auto_pad", pads=pads, auto_pad=auto_pad)
@@ -81,3 +84,39 @@ def with_partial_windows(x: Tensor, found: Geometry) -> Geometry:
         last = last if may_be_at_most(last + 1, before + extent) else last - stride
         padding.append((before, last + reach - before - extent))
     return found._replace(padding=padding)
+
+
+def with_one_window(x: Tensor, found: Geometry) -> Geometry:
+    """Padding that completes a window which overhangs the padded x by less than a stride.
+
+    ONNX Runtime and Paddle count windows with a division that rounds towards zero, so they find one there.
+    """
+    padding = []
+    for extent, stride, reach, (before, after) in zip(
+        x.shape[2:], found.strides, found.reaches, found.padding, strict=True
+    ):
+        overhang = reach - before - extent - after
+        overhangs = stride > 1 and not may_be_at_most(overhang, 0) and may_be_at_most(overhang, stride - 1)
+        padding.append((before, after + overhang if overhangs and may_be_at_most(1, extent) else after))
+    return found._replace(padding=padding)
+
+
+def without_idle_taps(extents: Sequence[Dim], found: Geometry) -> Geometry:
+    """The same windows less the taps that only ever read padding, where a kernel is far longer than its axis.
+
+    A pooling's cost then follows its input, however large the kernel is.
+    """
+    kernel, padding = list(found.kernel), list(found.padding)
+    for axis, (extent, stride, dilation, reach, (before, after)) in enumerate(
+        zip(extents, found.strides, found.dilations, found.reaches, found.padding, strict=False)
+    ):
+        if kernel[axis] <= _SHORT_KERNEL or min(stride, dilation) < 1 or may_be_at_most(reach, 2 * extent):
+            continue
+        extent, before, after = int(extent), int(before), int(after)
+        last_start = (before + extent + after - reach) // stride * stride
+        if last_start >= 0:
+            first = min(max((before - last_start) // dilation, 0), kernel[axis] - 1)
+            kernel[axis] = max(min(-(-(before + extent) // dilation), kernel[axis]) - first, 1)
+            before -= first * dilation
+            padding[axis] = (before, last_start + (kernel[axis] - 1) * dilation + 1 - before - extent)
+    return found._replace(kernel=kernel, padding=padding)

@@ -10,6 +10,7 @@ from nputwin.graph.dims import Dim, is_literal, may_be_at_most, may_equal
 from nputwin.ops import functions as fn
 from nputwin.ops import trace
 from nputwin.ops.checks import require
+from nputwin.ops.geometry import Geometry, without_idle_taps
 from nputwin.ops.reductions import identity
 from nputwin.ops.tensor import Operand, Tensor, apply, as_tensor, cast, emit, widen
 
@@ -67,6 +68,8 @@ def pool(
 ) -> Tensor:
     """The "add", "maximum" or "minimum" of each window, in the wide type. Padding never counts."""
     x = widen(x)
+    stated = Geometry(list(kernel), list(strides), list(dilations), list(padding))
+    kernel, _, _, padding = without_idle_taps(x.shape[1:-1], stated)
     padded = pad(x, [(0, 0), *padding, (0, 0)], identity(combine, x.dtype))
     return _fold_taps(combine, windows(padded, kernel, strides, dilations), kernel)
 

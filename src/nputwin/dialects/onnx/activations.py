@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from nputwin.dialects.onnx.elementwise import unary
-from nputwin.dialects.onnx.schema import dialect
+from nputwin.dialects.onnx.schema import dialect, unofficial
 from nputwin.graph import dims
 from nputwin.ops import elementary, neural, resampling
 from nputwin.ops import functions as fn
@@ -34,7 +34,8 @@ def parametric_relu(x: Tensor, slope: Tensor) -> Tensor:
     return round_to(fn.where(x < 0, widen(x) * widen(slope), widen(x)), x.dtype)
 
 
-@dialect.operator("ThresholdedRelu")
+@unofficial.operator("ThresholdedRelu")
+@dialect.operator("ThresholdedRelu", since=10)
 def thresholded_relu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
     return fn.where(x > alpha, x, 0)
 

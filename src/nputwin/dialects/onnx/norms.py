@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from nputwin.dialects.onnx.pooling import p_norm
-from nputwin.dialects.onnx.schema import dialect, dtype_of
-from nputwin.dialects.operator import Dialect
+from nputwin.dialects.onnx.schema import dialect, dtype_of, unofficial
 from nputwin.formats.dtypes import FLOATS
 from nputwin.graph.dims import may_be_at_most, may_equal
 from nputwin.ops import functions as fn
@@ -13,11 +12,8 @@ from nputwin.ops import neural
 from nputwin.ops.checks import checked_axis, require, require_choice, require_dtype
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
-_unofficial = Dialect("microsoft", dialect.domains, operators=dialect.operators)
-"""For what ONNX Runtime's optimiser writes in the default domain, although the standard has no schema for it there."""
 
-
-@_unofficial.operator("LayerNormalization", outputs=("y", "mean", "inv_std_dev"))
+@unofficial.operator("LayerNormalization", outputs=("y", "mean", "inv_std_dev"))
 @dialect.operator("LayerNormalization", since=17, outputs=("y", "mean", "inv_std_dev"))
 def layer_normalization(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
@@ -38,7 +34,7 @@ def rms_normalization(
     return round_to(round_to(wide * rstd, gain.dtype) * gain, scale.dtype)
 
 
-@_unofficial.operator("SimplifiedLayerNormalization", outputs=("y", "inv_std_var"))
+@unofficial.operator("SimplifiedLayerNormalization", outputs=("y", "inv_std_var"))
 def simplified_layer_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, Tensor]:
@@ -56,7 +52,7 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
     return round_to(fn.where(fn.equal(norm, 0), 0, widen(x) / norm), x.dtype)
 
 
-@dialect.operator("MeanVarianceNormalization")
+@dialect.operator("MeanVarianceNormalization", since=9)
 def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
     centred = widen(x) - fn.mean(x, axes or None, keepdims=True)
     return round_to(centred / (fn.sqrt(fn.mean(centred * centred, axes or None, keepdims=True)) + epsilon), x.dtype)

@@ -24,9 +24,12 @@ from nputwin.ops.tensor import Tensor, cast, round_to, widen
 def _geometries(
     x: Tensor, kernel_shape: list[int], auto_pad: str, pads: Ints, strides: Ints, dilations: Ints, ceil_mode: bool
 ) -> tuple[Geometry, Geometry]:
-    """As stated, and as `ceil_mode` completes it. The standard's formulas for auto_pad are alike in both modes."""
-    found = geometry.sliding(x, kernel_shape, auto_pad, pads, strides, dilations)
-    return found, geometry.with_partial_windows(x, found) if ceil_mode and auto_pad == "NOTSET" else found
+    """As stated, and with its last window completed. The standard's formulas for auto_pad ignore `ceil_mode`."""
+    is_explicit = auto_pad in ("NOTSET", "")  # otherwise ONNX Runtime ignores pads
+    found = geometry.sliding(x, kernel_shape, auto_pad, pads if is_explicit else None, strides, dilations)
+    if ceil_mode and is_explicit:
+        return found, geometry.with_partial_windows(x, found)
+    return found, found if auto_pad.startswith("SAME") else geometry.with_one_window(x, found)
 
 
 @dialect.operator("MaxPool", outputs=("y", "indices"))
@@ -59,6 +62,7 @@ def _places_of(maxima: Tensor, image: Tensor, found: Geometry, column_major: boo
         return spatial.windows(spatial.pad(x, [(0, 0), *found.padding, (0, 0)], filler), *found[:3])
 
     batch, *extents, channels = image.shape
+    found = geometry.without_idle_taps(extents, found)
     area, count = dims.product(extents), len(extents)
     kernel_axes, nowhere = range(count + 1, 2 * count + 1), dtypes.int64.limits[1]
     values = taps(widen(image), 0)
@@ -71,7 +75,7 @@ def _places_of(maxima: Tensor, image: Tensor, found: Geometry, column_major: boo
     return place + fn.arange(batch * channels).reshape(batch, *[1] * count, channels) * area
 
 
-@dialect.operator("AveragePool")
+@dialect.operator("AveragePool", since=19)
 def average_pool(
     x: Tensor,
     *,
@@ -93,6 +97,33 @@ def average_pool(
     ones = fn.full((1, *counted, 1), 1, sums.dtype)
     counts = spatial.pool("add", ones, *uncounted) if uncounted.is_padded else math.prod(found.kernel)
     return spatial.channels_first(round_to(sums / counts, x.dtype))
+
+
+@dialect.operator("AveragePool")
+def average_pool_before_19(
+    x: Tensor,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: bool = False,
+    count_include_pad: bool = False,
+    pads: Ints = None,
+    strides: Ints = None,
+) -> Tensor:
+    """Here ONNX Runtime's `count_include_pad` also counts the part of a lone window that overhangs the padding."""
+    if count_include_pad and not ceil_mode:
+        _, found = _geometries(x, kernel_shape, auto_pad, pads, strides, None, ceil_mode)
+        sums = spatial.pool("add", spatial.channels_last(x), *found)
+        return spatial.channels_first(round_to(sums / math.prod(found.kernel), x.dtype))
+    return average_pool(
+        x,
+        kernel_shape=kernel_shape,
+        auto_pad=auto_pad,
+        ceil_mode=ceil_mode,
+        count_include_pad=count_include_pad,
+        pads=pads,
+        strides=strides,
+    )
 
 
 def p_norm(x: Tensor, p: float, add_up: Callable[[Tensor], Tensor]) -> Tensor:

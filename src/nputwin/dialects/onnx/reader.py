@@ -40,8 +40,20 @@ def read_onnx(model: object) -> SourceGraph:
             retarget_integer_layers(graph)
     except Error as error:
         raise error._at(str(path or "")) from None
-    graph.origin = str(path or "")
+    graph.origin, graph.metadata = str(path or ""), _metadata(proto)
     return graph
+
+
+def _metadata(model: onnx.ModelProto) -> dict[str, Any]:
+    return {
+        "producer_name": _text(model.producer_name),
+        "domain": _text(model.domain),
+        "model_version": model.model_version if model.HasField("model_version") else None,
+        "doc_string": _text(model.doc_string),
+        "graph_name": _text(model.graph.name),
+        "graph_doc_string": _text(model.graph.doc_string),
+        "metadata_props": {_text(entry.key): _text(entry.value) for entry in model.metadata_props},
+    }
 
 
 def _parse(model: object) -> tuple[onnx.ModelProto, dict[bytes, Array]]:

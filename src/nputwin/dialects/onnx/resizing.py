@@ -10,7 +10,6 @@ import numpy as np
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, may_be_at_most, may_differ
-from nputwin.graph.source import SourceNode
 from nputwin.ops import functions as fn
 from nputwin.ops import resampling
 from nputwin.ops.checks import checked_axes, may_match, require, require_choice
@@ -24,7 +23,11 @@ _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "ceil": fn.ceil,
 }
 _CROP = "tf_crop_and_resize"
-_TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric", _CROP)
+# ONNX Runtime takes each at every opset, and tf2onnx writes tf_half_pixel_for_nn after the standard dropped it.
+_TRANSFORMS = (
+    "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "tf_half_pixel_for_nn",
+    "align_corners", "asymmetric", _CROP,
+)  # fmt: skip
 _GREATEST_EXACT_TERM = 64
 """A scale whose numerator and denominator are at most this multiplies any real extent exactly in float32."""
 
@@ -106,13 +109,12 @@ def resize(
     keep_aspect_ratio_policy: str = "stretch",
     mode: str = "nearest",
     nearest_mode: str = "round_prefer_floor",
-    node: SourceNode,
 ) -> Tensor:
-    transform, version = coordinate_transformation_mode, node.version
-    versioned = ["tf_half_pixel_for_nn"] if version < 13 else ["half_pixel_symmetric"] if version >= 19 else []
-    require_choice((*_TRANSFORMS, *versioned), coordinate_transformation_mode=transform)
+    transform = coordinate_transformation_mode
+    require_choice(_TRANSFORMS, coordinate_transformation_mode=transform)
     require_choice(("nearest", "linear", "cubic"), mode=mode)
-    require_choice(_ROUNDINGS, nearest_mode=nearest_mode)
+    if mode == "nearest":
+        require_choice(_ROUNDINGS, nearest_mode=nearest_mode)
     require_choice(("stretch", "not_larger", "not_smaller"), keep_aspect_ratio_policy=keep_aspect_ratio_policy)
     along = checked_axes(axes or range(x.rank), x.rank, x=x)
     factors = [] if scales is None else array_of(scales).ravel().tolist()  # an empty input stands for none
@@ -151,14 +153,15 @@ def _as_numbers(x: Tensor) -> Tensor:
 
 def _resize_from_the_corner(x: Tensor, scales: Sequence[float], mode: str) -> Tensor:
     """Before opset 11 the standard names no coordinates. These are ONNX Runtime's."""
-    require_choice(("nearest", "linear"), mode=mode)
+    require_choice(("nearest", "linear", "cubic"), mode=mode)
+    filter = resampling.LINEAR if mode == "linear" else resampling.cubic()
     y = x if mode == "nearest" else _as_numbers(x)
     for change in reversed([change for change in _by_scales(x, range(x.rank), scales) if not change.is_identity]):
         positions = _positions(change, "asymmetric")
         if mode == "nearest":
             y = resampling.pick(y, change.axis, (fn.ceil if change.stretch > 1 else fn.floor)(positions))
         else:
-            y = resampling.interpolate(y, change.axis, positions, resampling.LINEAR)
+            y = resampling.interpolate(y, change.axis, positions, filter)
     return y if mode == "nearest" else resampling.from_float(y, x.dtype)
 
 

@@ -91,3 +91,6 @@ class _Standard(Dialect):
 
 
 dialect = _Standard("onnx", ("",))
+
+unofficial = Dialect("microsoft", dialect.domains, operators=dialect.operators)
+"""For what ONNX Runtime runs in the default domain, although the standard has no schema for it there."""
