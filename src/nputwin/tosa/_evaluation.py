@@ -10,6 +10,7 @@ import numpy as np
 from nputwin.dialects.custom import load_plugins
 from nputwin.dialects.files import read_tosa_model
 from nputwin.dialects.tosa.flatbuffer import Unreadable
+from nputwin.dialects.tosa.reader import TosaGraph
 from nputwin.dialects.tosa.rules import LEVELS, UNPREDICTABLE, Mode
 from nputwin.dialects.tosa.tensors import Declared
 from nputwin.errors import Error, InvalidInput, InvalidModel
@@ -19,6 +20,7 @@ from nputwin.formats.dtypes import Array
 from nputwin.graph.types import PartialType
 from nputwin.ops.checks import one_of
 from nputwin.runtime.arrays import as_array
+from nputwin.runtime.engine import Engine
 from nputwin.runtime.runner import Runner, make_engine
 
 
@@ -48,6 +50,23 @@ def _judged(*kinds: type[Error]) -> Iterator[None]:
         raise Verdict(str(error)) from None
 
 
+def _runner_of_all_nodes(graph: TosaGraph, engine: Engine) -> Runner:
+    """A session skips what no output needs, but the verdict concerns every operator."""
+    unread = {x for node in graph.nodes for x in node.outputs} - {x for n in graph.nodes for x in n.inputs}
+    graph.outputs |= dict.fromkeys(sorted(unread - graph.outputs.keys()), PartialType())
+    return Runner(graph, engine)
+
+
+def read_without_values(model: object, level: str) -> TosaGraph:
+    """Check what Arm's model checks before it evaluates anything. The graph's constants become inputs."""
+    graph = read_tosa_model(model, Mode(LEVELS[level]))
+    for name in graph.constants:
+        graph.inputs[name] = PartialType(graph.declared[name].dtype, graph.declared[name].shape)
+    graph.constants = {}
+    _runner_of_all_nodes(graph, make_engine("reference", None))
+    return graph
+
+
 class Evaluation:
     """A graph that has passed every check that needs no inputs."""
 
@@ -68,10 +87,7 @@ class Evaluation:
             self.graph = graph = read_tosa_model(model, self._mode)
             if plugins or graph.has_custom:  # looking for installed plug-ins would slow every short command
                 load_plugins(plugins)
-            # A session skips what no output needs, but the verdict concerns every operator.
-            unread = {x for node in graph.nodes for x in node.outputs} - {x for n in graph.nodes for x in n.inputs}
-            graph.outputs |= dict.fromkeys(sorted(unread - graph.outputs.keys()), PartialType())
-            self._runner = Runner(graph, chosen)
+            self._runner = _runner_of_all_nodes(graph, chosen)
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:
         """Every output by name, the variables' too."""

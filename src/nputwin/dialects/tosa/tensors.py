@@ -52,9 +52,13 @@ class Declared(NamedTuple):
 
 
 def unpack(data: bytes | memoryview, declared: Declared, role: str) -> Array:
-    """Stored bytes as an array, which is a view of them if it can be. Writers may pad them to eight bytes."""
+    """Stored bytes as an array, which is a view of them if it can be.
+
+    As in Arm's model, bytes past the declared size are not read. Writers pad, and ExecuTorch stores a weight zero point
+    for each channel in a constant of shape [1].
+    """
     needed = declared.size_bytes
-    if not needed <= len(data) <= max(-(-needed // 8) * 8, 8):
+    if len(data) < needed:
         raise InvalidModel(f"{role} is {declared}, which takes {needed} bytes, but {len(data)} are stored")
     stored = np.frombuffer(data, np.int8, needed)
     if declared.element == "INT4":
