@@ -412,7 +412,7 @@ def test_interpolation_by_sinc_with_either_form_of_table(taps):
     expanded = np.zeros((4, 18, 2 * taps + 8), np.float32)
     for shift, part in itertools.product(range(4), range(2)):
         expanded[shift, part::2, 2 * shift + part :: 2][:, :taps] = table
-    for form in (table, expanded):
+    for form in (table, expanded, expanded.reshape(4, -1)):
         close(sip.interpolation_by_sinc(x, form, positions, rows), expected, np.complex64, taps)
 
 
@@ -491,6 +491,11 @@ X, Z, A, S = real(4), complex_(4), complex_(4, 4), real(4, 4)
         (lambda: sip.istft(A[None], X, 5), 100000, ["hop must be at most"]),
         (lambda: sip.istft(A[None], np.float32([0, 1, 1, 1]), 4), 100000, ["no weight"]),
         (lambda: sip.interpolation_by_sinc(A, S, np.ones((4, 1), "i4"), np.full((4, 1), 4, "i2")), 100000, ["holds 4"]),
+        (
+            lambda: sip.interpolation_by_sinc(A, np.ones((4, 48), "f4"), np.ones((4, 1), "i4"), np.ones((4, 1), "i2")),
+            100000,
+            ["[4, 48]", "expansion"],
+        ),
         (
             lambda: sip.interpolation_by_sinc(A, S[:, :3], np.ones((4, 1), "i4"), np.ones((4, 1), "i2")),
             100000,

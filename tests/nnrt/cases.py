@@ -167,7 +167,8 @@ case("arg_max", [A], lambda x: ints(x.argmax(-1)))
 case("arg_max", [A], lambda x: x.argmax(1, keepdims=True), axis=1, keepdims=True, out=nnrt.Output(np.int64))
 case("arg_max", [A], lambda x: x.max(0), axis=0, out_max_value=True)
 case("arg_max", [A], in_torch(lambda x: x.topk(2).indices.int()), top_k=2)
-case("top_k", [A, 3], lambda x: [np.sort(x)[..., :0:-1], ints(np.argsort(-x)[..., :3])])
+case("top_k", [A, 3], lambda x: [np.sort(x)[..., :0:-1], ints(np.argsort(-x)[..., :3])], axis=-1)
+case("top_k", [A, 1], lambda x: [x.max(0)[None], ints(x.argmax(0)[None])])
 case("top_k", [A, 2], lambda x: [np.sort(x, 1)[:, 1:], ints(np.argsort(x, 1)[:, 1:])], axis=1, sorted=False)
 
 case("softmax", [A], lambda x: scipy.special.softmax(x, 1), axis=1)
@@ -191,6 +192,7 @@ case(
     begin_norm_axis=2,
     epsilon=0.5,
 )
+case("l2_normalize", [A], lambda x: x / np.linalg.norm(x))
 case("l2_normalize", [A], in_torch(lambda x: F.normalize(x, dim=(1, 2)).relu()), axis=[1, -1], activation=1)
 case(
     "lrn",

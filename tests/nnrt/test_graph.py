@@ -23,7 +23,10 @@ def test_an_operand_knows_its_type_and_shape():
     x = graph.input(nnrt.OH_NN_FLOAT16, [-1, 9, 9, 3])
     y = graph.max_pool(graph.mul(x, 2), kernel_size=[3, 3], stride=[2, 2])
     assert (y.dtype, y.shape) == (np.float16, (-1, 4, 4, 3))
-    assert [(part.dtype, part.shape) for part in graph.top_k(y, 2)] == [("f2", (-1, 4, 4, 2)), ("i4", (-1, 4, 4, 2))]
+    assert [(part.dtype, part.shape) for part in graph.top_k(y, 2, axis=-1)] == [
+        ("f2", (-1, 4, 4, 2)),
+        ("i4", (-1, 4, 4, 2)),
+    ]
 
 
 def test_one_executor_serves_every_shape_and_a_shape_may_be_computed(engine):

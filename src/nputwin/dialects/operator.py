@@ -66,6 +66,8 @@ class Dialect:
     domains: tuple[str, ...]
     empty_is_absent: bool = False
     """Whether a constant with no elements stands for an absent optional input."""
+    integer_as_float: bool = False
+    """Whether an integer is taken for a float attribute. A lenient operator ignores it all the same."""
     operators: dict[str, list["Operator"]] = field(default_factory=dict)
 
     def operator(
@@ -137,6 +139,11 @@ class Operator:
     def is_optional(self, position: int) -> bool:
         return position < len(self.inputs) and self.inputs[position].default is not inspect.Parameter.empty
 
+    def takes_as_float(self, name: str, value: object) -> bool:
+        """Whether this is an integer that stands for the float attribute `name`."""
+        is_float = name in self.attributes and self.attributes[name].annotation in (float, float | None)
+        return is_float and isinstance(value, int) and self.dialect.integer_as_float and not self.lenient
+
     def bind(self, node: SourceNode) -> dict[str, Any]:
         """Check the node's operand counts and attributes, and return the function's keyword arguments."""
         self.dialect.check_node(node)
@@ -149,6 +156,8 @@ class Operator:
                 problem = "" if takes_any else f"has no attribute {name!r}"
             elif _conforms(value, parameter.annotation):
                 problem, value = "", bool(value) if parameter.annotation is bool else value
+            elif self.takes_as_float(name, value):
+                problem, value = "", float(value)
             else:
                 expected = inspect.formatannotation(parameter.annotation)
                 problem = f"attribute {name!r} must be {expected}, not the {type(value).__name__} {value!r:.60}"

@@ -16,6 +16,8 @@ _MODULES = {
     "": ("onnx", "ascend"),
     "ai.onnx.preview": ("preview",),
     "com.microsoft": ("microsoft",),
+    "mmcv": ("openmmlab",),
+    "mmdeploy": ("openmmlab",),
     "npu": ("ascend",),
     "tosa": ("tosa",),
     "nnrt": ("nnrt",),

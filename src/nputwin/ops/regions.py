@@ -55,6 +55,45 @@ def maxima(
     return _in_numpy(partial(_maximum, samples=samples), x, images, starts, steps, bins)
 
 
+def rotated(
+    levels: Sequence[Tensor],
+    chosen: Tensor,
+    images: Tensor,
+    boxes: Tensor,
+    bins: Sequence[int],
+    samples: int,
+    mode: str,
+) -> Tensor:
+    """The "avg" or "max" of each bin's samples, for `boxes` of (x, y, width, height, radians) on `chosen` levels."""
+
+    def each_region(chosen: Array, images: Array, boxes: Array, *levels: Array) -> Array:
+        y = np.zeros((len(images), levels[0].shape[1], *bins), levels[0].dtype)
+        pixels = [np.ascontiguousarray(level.transpose(0, 2, 3, 1)) for level in levels]
+        for region, (level, image, box) in enumerate(zip(chosen, images, boxes.tolist(), strict=True)):
+            if (found := _rotated_samples(pixels[level][image], box, bins, samples)).size:
+                y[region] = (found.max((1, 3)) if mode == "max" else found.mean((1, 3))).transpose(2, 0, 1)
+        return y
+
+    result = TensorType(levels[0].dtype, (images.shape[0], levels[0].shape[1], *bins))
+    return fn.call(each_region, [chosen, images, boxes, *levels], [result])[0]
+
+
+def _rotated_samples(pixels: Array, box: Sequence[float], bins: Sequence[int], samples: int) -> Array:
+    """`[bin, sample, bin, sample, C]` from `[H, W, C]`."""
+    x, y, width, height, angle = box
+    counts = [samples or max(math.ceil(size / cells), 0) for size, cells in zip((height, width), bins, strict=True)]
+    _require_few((*bins, pixels.shape[2]), counts)
+    down, across = (
+        (((np.arange(cells * count) + 0.5) / max(cells * count, 1) - 0.5) * size).reshape(cells, count)
+        for size, cells, count in zip((height, width), bins, counts, strict=True)
+    )
+    down, cos, sin = down[:, :, None, None], math.cos(angle), math.sin(angle)
+    rows, row_weights = _taps_at(y + down * cos - across * sin, pixels.shape[0])
+    columns, column_weights = _taps_at(x + down * sin + across * cos, pixels.shape[1])
+    weights = (row_weights[..., None] * column_weights[..., None, :]).astype(pixels.dtype)
+    return np.einsum("...yx,...yxc->...c", weights, pixels[rows[..., None], columns[..., None, :]])
+
+
 def _require_few(bins: Sequence[int], samples: Sequence[int]) -> None:
     if (count := math.prod(bins) * math.prod(samples)) > _MOST_SAMPLES:
         raise LimitExceeded(f"a region needs {count:,} samples, and may have at most {_MOST_SAMPLES:,}")
@@ -80,7 +119,10 @@ def _in_numpy(
 
 def _taps(start: float, gap: float, numbers: Array, extent: int) -> tuple[Array, Array]:
     """The two pixels that each numbered sample reads along an axis, and their weights, on a new last axis."""
-    places = start + (numbers + 0.5) * gap
+    return _taps_at(start + (numbers + 0.5) * gap, extent)
+
+
+def _taps_at(places: Array, extent: int) -> tuple[Array, Array]:
     low, share = np.divmod(np.clip(places, 0, extent - 1), 1)
     weights = np.stack([1 - share, share], -1) * ((places >= -1) & (places <= extent))[..., None]
     return np.stack([low, np.minimum(low + 1, extent - 1)], -1).astype(np.int64), weights

@@ -12,6 +12,8 @@ from nputwin.sip.arguments import COMPLEX, REAL, SipError, array_of, complex_typ
 from nputwin.sip.calling import from_packed, from_pairs, packed, pairs, run
 from nputwin.sip.transforms import slices
 
+_MOST_TAPS = 16  # of AscendSiP's sinc interpolation
+_LEAST_EXPANSION = 48  # columns, for two rows of two taps
 _WINDOW_TYPES = (dtypes.float32, dtypes.float16, dtypes.bfloat16)
 
 
@@ -23,13 +25,35 @@ def convolve(signal: Any, kernel: Any) -> Array:
     return from_pairs(run("Convolve", *map(pairs, operands("convolve", types, "bn k", signal=signal, kernel=kernel))))
 
 
+def _with_rows_apart(table: Array) -> Array:
+    """An expanded table of two axes with the three that it stands for. Any other table stays as it is.
+
+    AscendSiP is told the number of taps. Here the zeros and the shifted copies show it.
+    """
+    if table.ndim != 2 or len(table) != 4 or table.shape[1] < _LEAST_EXPANSION or table.dtype != REAL:
+        return table
+    for width in range(12, 2 * _MOST_TAPS + 9, 4):
+        if table.shape[1] % (2 * width) == 0:
+            apart = table.reshape(4, -1, width)
+            expanded = np.zeros_like(apart)
+            for shift, part in np.ndindex(4, 2):
+                expanded[shift, part::2, 2 * shift + part : 2 * shift + width - 8 : 2] = apart[0, ::2, :-8:2]
+            if np.array_equal(apart, expanded, equal_nan=True):
+                return apart
+    raise SipError(
+        f"interpolation_by_sinc: a table {list(table.shape)} is read as AscendSiP's expansion, but lacks its zeros "
+        "and shifted copies; pass it as [4, 2 * rows, 2 * taps + 8]"
+    )
+
+
 def interpolation_by_sinc(x: Any, table: Any, pos_floor: Any, pos_to_tab_index: Any) -> Array:
     """For each position, the samples around `pos_floor`, weighted by row `pos_to_tab_index` of the table.
 
-    The table is `[rows, taps]`, or AscendSiP's expansion of that, `[4, 2 * rows, 2 * taps + 8]`.
+    The table is `[rows, taps]`, or AscendSiP's expansion of that: `[4, 2 * rows, 2 * taps + 8]`, with or without its
+    last two axes merged.
     """
     routine = "interpolation_by_sinc"
-    table = array_of(routine, "table", table)
+    table = _with_rows_apart(array_of(routine, "table", table))
     if table.ndim == 3 and len(table) == 4 and table.shape[1] % 2 == table.shape[2] % 2 == 0:
         table = table[0, ::2, :-8:2]
     given = {"x": x, "table": table, "pos_floor": pos_floor, "pos_to_tab_index": pos_to_tab_index}

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import nputwin
 from nputwin import npu
 from tests.dialects.ascend.oracles import assert_near, ints, randint, randn
-from tests.support import refusal
+from tests.support import refusal, run_node
 
 pytestmark = pytest.mark.usefixtures("both_engines")
 Q, K, V = randn(2, 4, 5, 8), randn(2, 2, 7, 8), randn(2, 2, 7, 8, seed=1)
@@ -49,6 +49,17 @@ def test_a_nonzero_mask_hides_and_mode_0_adds_the_band(mask, mode):
     options = {"atten_mask": mask, "pse_shift": shift, "sparse_mode": mode, "pre_tokens": 2, "next_tokens": 1}
     y = npu.npu_prompt_flash_attention(Q, K, V, input_layout="BNSD", **options, **HEADS)
     assert_near(y, attention(Q, K, V, visible if mode else visible.tril(1).triu(-2), shift))
+
+
+@pytest.mark.parametrize(
+    ("op_type", "queries", "options"),
+    [("NPUPromptFlashAttention", 5, {"next_tokens": 65535}), ("NPUIncreFlashAttention", 1, {})],
+)
+def test_a_mask_may_be_the_fourth_input_of_a_file(op_type, queries, options, engine):
+    q, mask = Q[:, :, :queries], MASK[:, :, :queries]
+    inputs = {name: x.numpy() for name, x in zip("qkvm", (q, K, V, mask), strict=True)}
+    (y,) = run_node(op_type, inputs, engine, domain="npu", input_layout="BNSD", **options, **HEADS)
+    assert_near(torch.tensor(y), attention(q, K, V, ~mask))
 
 
 @pytest.mark.parametrize("mode", [0, 2, 3, 4])

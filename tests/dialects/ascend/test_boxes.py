@@ -27,8 +27,8 @@ def sizes(boxes):
     return boxes[..., 2:4] - boxes[..., :2]
 
 
-def shared_area(a, b, margin=0):
-    return (a[..., 2:].minimum(b[..., 2:]) - a[..., :2].maximum(b[..., :2]) + margin).clamp(0).prod(-1)
+def shared_area(a, b):
+    return (a[..., 2:].minimum(b[..., 2:]) - a[..., :2].maximum(b[..., :2])).clamp(0).prod(-1)
 
 
 A, B = corner_boxes(9), corner_boxes(9, seed=2)
@@ -37,9 +37,16 @@ A, B = corner_boxes(9), corner_boxes(9, seed=2)
 @pytest.mark.parametrize(("mode", "dtype"), [(0, torch.float32), (1, torch.float32), (0, torch.float16)])
 def test_iou_has_a_row_for_each_true_box_and_a_margin(mode, dtype, engine):
     a, b = A.to(dtype).double(), B[:4, None].to(dtype).double()
-    shared, own, truth = shared_area(a, b, 0.01), (sizes(a) + 0.01).prod(-1), (sizes(b) + 0.01).prod(-1)
+    shared, own, truth = shared_area(a, b), (sizes(a) + 0.01).prod(-1), (sizes(b) + 0.01).prod(-1)
     expected = shared / (truth if mode else own + truth - shared)
     assert_near(run("NPUIou", engine, A.to(dtype), B[:4].to(dtype), mode=mode), expected, dtype)
+
+
+def test_iou_gives_what_upstream_records_of_the_a2():
+    boxes, truth = torch.tensor([[0, 0, 10, 10], [10, 10, 20, 20]]), torch.tensor([[0, 0, 10, 20], [10, 10, 20, 20]])
+    for mode, recorded in enumerate([[0.4985, 0.9961], [0.4990, 0.9980]]):
+        actual = npu.npu_iou(boxes.half(), truth.half(), mode)
+        torch.testing.assert_close(actual, torch.tensor(recorded).diag().half(), rtol=1e-3, atol=0)
 
 
 def penalised_iou(op_type, a, b):
@@ -121,10 +128,20 @@ DELTAS = (
 
 def test_bounding_boxes_encode_and_decode_to_the_image(engine):
     assert_near(run("NPUBoundingBoxEncode", engine, A, B, **STATISTICS), DELTAS)
-    deltas, expected = DELTAS.clone(), (B - 3).clamp(torch.zeros(4), torch.tensor([9.0, 6, 9, 6]))
+    deltas, expected = DELTAS.clone(), (B - 3).clamp(torch.zeros(4), torch.tensor([8.0, 5, 8, 5]))
     deltas[0, 0], expected[0, ::2] = torch.nan, 0
-    boxes = run("NPUBoundingBoxDecode", engine, A - 3, deltas, max_shapes=[6, 9], wh_ratio_clip=0.9, **STATISTICS)
+    boxes = run("NPUBoundingBoxDecode", engine, A - 3, deltas, max_shapes=[6, 9], wh_ratio_clip=0.016, **STATISTICS)
     assert_near(boxes, expected, scale=16)
+
+
+def test_decoding_limits_growth_and_gives_what_upstream_records():
+    def decode(rois, deltas, *limits):
+        return npu.npu_bounding_box_decode(torch.tensor(rois), torch.tensor(deltas), 0, 0, 0, 0, 1, 1, 1, 1, *limits)
+
+    boxes = decode([[1.0, 2, 3, 4], [3, 4, 5, 6]], [[5.0, 6, 7, 8], [7, 8, 9, 6]], (10, 10), 0.1)
+    assert_near(boxes, torch.tensor([[2.5, 6.5, 9, 9], [9, 9, 9, 9]]), scale=16)
+    boxes = decode([[50.0, 50, 53, 53]], [[0.0, 0, 5, -5]], (99, 99), 0.5)
+    assert_near(boxes, torch.tensor([[48.0, 51, 55, 52]]), scale=64)
 
 
 def test_yolo_encoding_gives_the_results_that_upstream_records(engine):

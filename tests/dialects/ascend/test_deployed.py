@@ -41,7 +41,7 @@ def test_ascend_quant_rounds_and_saturates(mode, rounded, dst_type, bits, engine
 def test_the_ways_back_scale_once_or_twice(dtype, twice, engine):
     options, codes = {"dtype": int(dtype == torch.float16), "sqrt_mode": twice}, randint(-128, 128, 3, 5)
     (y,) = run_node("AscendAntiQuant", {"x": codes.numpy()}, engine, scale=0.375, offset=7.0, **options)
-    assert_near(torch.tensor(y), (codes.double() + 7) * 0.375 ** (1 + twice), dtype)
+    assert_near(torch.tensor(y), (codes.double() - 7) * 0.375 ** (1 + twice), dtype)
     scale = randn(5, dtype=dtype)
     inputs = {"x": codes.int().numpy(), "scale": scale.numpy() if twice else packed(scale) | np.uint64(1 << 46)}
     (y,) = run_node("AscendDequant", inputs, engine, relu_flag=twice, **options)
@@ -113,6 +113,14 @@ def test_what_upstream_does_not_define_is_refused(quant, layer, scale, fragment)
     model = parse(f"(float[2, 2] x) => (float[2, 2] y) {{ {nodes} }}", w=np.ones((2, 2), np.int8), s=np.uint64([scale]))
     with refusal(nputwin.Error, fragment):
         run(model, x=randn(2, 2))
+
+
+def test_integer_attributes_and_a_scalar_bias_are_read_as_msmodelslim_means_them(engine):
+    nodes = "q = AscendQuant <scale = 4, offset = -10> (x)  sums = Conv (q, w, b)  y = AscendDequant (sums, s)"
+    w, x = randint(-128, 128, 1, 2, 1, 1), randn(1, 2, 3, 3) * 20
+    model = parse(f"(float[1, 2, 3, 3] x) => (y) {{ {nodes} }}", w=w, b=np.int32(7), s=packed([0.5]))
+    expected = (F.conv2d(codes_less_offset(x, 4, -10), w.double()) + 7) / 2
+    assert torch.equal(run(model, engine, x=x)[0], expected.float())
 
 
 def test_a_channel_axis_is_never_guessed():

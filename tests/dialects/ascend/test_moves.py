@@ -117,6 +117,7 @@ def test_each_function_passes_its_arguments_on():
     assert_equal(npu.npu_scatter_nd_update(x, index[:, :1], x[:1]), x[[0, 0, 2, 3, 4]])
     assert_equal(npu.npu_masked_fill_range(x, index, ends, torch.ones(1)), x.index_fill(1, torch.tensor([1, 2]), 1))
     assert_equal(npu.npu_format_cast(x, 29), x)
+    assert_equal(npu.npu_format_cast(x, 29, 3, input_dtype=296), x)
     assert_equal(npu.npu_stride_add(x, x, 0, 0, 1), torch.nn.functional.pad(2 * x, (0, 10)))
     packed = npu.npu_sign_bits_pack(X.flatten(), 1)[0]
     assert_equal(npu.npu_sign_bits_unpack(packed, 4, torch.float16), X.sign().half().flatten(1))
@@ -143,8 +144,6 @@ INDEX = torch.zeros(4, 5, dtype=torch.int32)
         (lambda: npu.npu_scatter_nd_update(X, INDEX[:, :1] + 4, X), ["index 4", "out of range"]),
         (lambda: npu.npu_masked_fill_range(X, INDEX, INDEX, X[:, 0, 0]), ["a column for each"]),
         (lambda: npu.npu_masked_fill_range(X[None], INDEX, INDEX, X[:, 0, 0]), ["1 to 3 axes"]),
-        (lambda: npu.npu_format_cast(X, 29, customize_dtype=1), ["customize_dtype"]),
-        (lambda: npu.npu_format_cast(X, 29, input_dtype=1), ["input_dtype"]),
         (lambda: npu.npu_stride_add(X, X, 1, 0, 1), ["offset1", "must be 0"]),
         (lambda: npu.npu_sign_bits_pack(X.flatten(), 2), ["size must divide"]),
         (lambda: npu.npu_sign_bits_unpack(INDEX[0].byte(), 1, torch.int8), ["dtype", "torch.int8"]),

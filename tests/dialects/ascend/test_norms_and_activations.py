@@ -47,7 +47,7 @@ def test_add_rms_norm_dynamic_quant_computes_the_pairs_that_are_asked_for():
     assert_dynamic(y2, scale2, (normal + beta) * second)
     y1, y2, _, scale1, scale2 = quantise(x1, x2, gamma, output_mask=[False, True], y_dtype=torch.quint4x2)
     assert_dynamic(y2, scale2, normal, 7)
-    assert y1.numel() == scale1.numel() == 0
+    assert y1.shape == scale1.shape == ()
 
 
 def test_deep_norm_takes_beta_first_and_gives_y_last():

@@ -55,6 +55,15 @@ def test_quant_matmul_is_exact_in_int32_and_reads_packed_int4():
     assert_near(y, (CODES >> 4).double() @ W4.double() * SCALE[0], HALF)
 
 
+def test_an_int4_weight_that_was_packed_before_it_was_transposed_is_packed_along_k():
+    weight, ones = packed(W4.T.contiguous()).T, torch.ones(16, dtype=HALF)
+    y = npu.npu_quant_matmul(packed(CODES >> 4), weight, SCALE[:1], output_dtype=HALF)
+    assert_near(y, (CODES >> 4).double() @ W4.double() * SCALE[0], HALF)
+    assert_near(npu.npu_weight_quant_batchmatmul(X, weight, ones), X.double() @ W4.double(), HALF)
+    (y,) = npu.npu_grouped_matmul([X], [weight], antiquant_scale=[ones], group_type=-1)
+    assert_near(y, X.double() @ W4.double(), HALF)
+
+
 def test_all_reduce_in_a_world_of_one_is_a_product():
     x3, bias, weights = randn(1, 7, 16, dtype=HALF), randn(16, dtype=HALF), randn(24, 16, dtype=HALF)
     y = npu.npu_mm_all_reduce_base(X[None], weights, "world", bias=bias, x3=x3)

@@ -241,3 +241,11 @@ def test_the_function_takes_torch_npus_codes_and_packs_fp4():
     assert_same_bits(scale, expected_scale)
     with refusal(nputwin.InvalidInput, "dst_type", "296", "not 2"):
         nputwin.npu.npu_dequant_swiglu_quant(X, weight_scale=WEIGHTS, dst_type=2)
+
+
+@pytest.mark.parametrize("op_type", ["DequantSwigluQuant", "SwiGluQuant"])
+def test_a_vector_is_one_row(op_type, engine):
+    x = (X[0] / 100).astype(np.float16)
+    alone, rows = (run_node(op_type, {"x": each}, engine, outputs=2, quant_mode="dynamic") for each in (x, x[None]))
+    for actual, expected in zip(alone, rows, strict=True):
+        assert_same_bits(actual, expected[0])

@@ -47,21 +47,25 @@ def bounding_box_decode(
     max_shapes: list[int],
     wh_ratio_clip: float,
 ) -> Tensor:  # fmt: skip
-    """The inverse of NPUBoundingBoxEncode, clipped to 0 and to `max_shapes` (height, width), with 0 for NaN.
-    `wh_ratio_clip` has no effect, as in CANN's golden function; torch_npu's test applies it.
+    """The inverse of NPUBoundingBoxEncode, clipped to 0 and to 1 less than `max_shapes` (height, width), with 0 for
+    NaN. The logarithm of a side's growth is clipped to `±|ln(wh_ratio_clip)|`. These are the results of the A2 and A3;
+    CANN's golden function for the 950 clips to `max_shapes` itself, and leaves the growth free.
 
-    Source: hicann/ops-cv: objdetect/bounding_box_decode/tests/assets/golden.py
+    Source: Ascend/op-plugin: test/test_base_ops/test_bounding_box_decode.py
     """
     require_pairs(("N", 4), rois=rois, deltas=deltas)
     require(len(max_shapes) == 2, "max_shapes must be a height and a width", max_shapes=max_shapes)
+    require(wh_ratio_clip >= 0, "wh_ratio_clip must not be negative", wh_ratio_clip=wh_ratio_clip)
+    limit = abs(math.log(wh_ratio_clip)) if wh_ratio_clip else math.inf
     terms = zip(fields(deltas, 1, 4), (means0, means1, means2, means3), (stds0, stds1, stds2, stds3), strict=True)
     plain = [delta * std + mean for delta, mean, std in terms]
+    growths = [fn.clip(growth, -limit, limit) for growth in plain[2:]]
     across, down = (
         Span.around(anchor.centre + (anchor.size + 1) * shift, (anchor.size + 1) * fn.exp(growth) - 1)
-        for anchor, shift, growth in zip(spans(rois, 1), plain[:2], plain[2:], strict=True)
+        for anchor, shift, growth in zip(spans(rois, 1), plain[:2], growths, strict=True)
     )
     corners = zip((across.low, down.low, across.high, down.high), list(max_shapes)[::-1] * 2, strict=True)
-    return stack([round_to(fn.where(x > 0, fn.minimum(x, most), 0), rois.dtype) for x, most in corners], 1)
+    return stack([round_to(fn.where(x > 0, fn.minimum(x, most - 1), 0), rois.dtype) for x, most in corners], 1)
 
 
 @dialect.operator("NPUYoloBoxesEncode")

@@ -85,10 +85,22 @@ class Facts:
         return fact
 
 
+def _integers_for_floats(call: Call) -> Iterator[Finding]:
+    """CANN's plug-ins pass over an attribute of another type, and keep the default, or 0 where there is none."""
+    for name, value in call.node.attributes.items():
+        if call.operator.takes_as_float(name, value):
+            default = call.operator.attributes[name].default
+            if value != (used := default if isinstance(default, float) else 0):
+                limit = f"CANN's ONNX plug-in reads {name} only as a FLOAT, and uses {used:g} for an INT"
+                found = f"{name} is the INT {value}"
+                yield Finding(call.node.label, call.node.qualified_type, "broken", "all", limit, found)
+
+
 def audit(calls: Sequence[Call], types: Mapping[str, PartialType], constants: Mapping[str, Array]) -> Iterator[Finding]:
     """Each limit that a node breaks, or might break in some run."""
-    for call in calls:
-        for limit in LIMITS.get(call.node.op_type, ()) if call.operator.dialect is dialect else ():
+    for call in (call for call in calls if call.operator.dialect is dialect):
+        yield from _integers_for_floats(call)
+        for limit in LIMITS.get(call.node.op_type, ()):
             facts, doubts = Facts(call, types, constants), []
             try:
                 if limit.holds(facts):

@@ -9,7 +9,8 @@ from nputwin.ops.checks import may_match, require
 from nputwin.ops.tensor import Tensor, cast, wide_dtype, widen
 
 # Real files often have the domain stripped, and the exporter writes an absent input as an empty constant.
-dialect = Dialect("ascend", ("npu", ""), empty_is_absent=True)
+# Tools that build nodes with onnx.helper write an INT wherever Python happens to hold a whole number.
+dialect = Dialect("ascend", ("npu", ""), empty_is_absent=True, integer_as_float=True)
 
 FLOATS = (dtypes.float32, dtypes.float16, dtypes.bfloat16)
 

@@ -48,13 +48,15 @@ def ascend_quant(
 
 @dialect.operator("AscendAntiQuant")
 def ascend_anti_quant(x: Tensor, *, scale: float, offset: float, dtype: int = 0, sqrt_mode: bool = False) -> Tensor:
-    """`(x + offset) * scale`, in float32 (0) or float16 (1). `sqrt_mode` applies the scale twice.
+    """`(x - offset) * scale`, in float32 (0) or float16 (1). `sqrt_mode` applies the scale twice.
 
-    Source: hicann/ops-nn: quant/ascend_anti_quant/
+    CANN's operator adds its offset, but the ONNX plug-in negates the attribute, so a file holds that of `AscendQuant`.
+
+    Source: hicann/ops-nn: quant/ascend_anti_quant/framework/ascend_anti_quant_onnx_plugin.cpp
     """
     require_dtype(_CODE_TYPES.values(), x=x)
     require_choice((0, 1), dtype=dtype)
-    return round_to(_scaled(as_float(x) + offset, scale, sqrt_mode), CANN_DTYPES[dtype])
+    return round_to(_scaled(as_float(x) - offset, scale, sqrt_mode), CANN_DTYPES[dtype])
 
 
 @dialect.operator("AscendDequant")
@@ -97,6 +99,8 @@ def ascend_dequant(
 
 
 def _centred(name: str, codes: Tensor, offset: float) -> Tensor:
+    rule = f"{name} is uint8 with no zero point, as msModelSlim writes it for is_signed_quant=False; Ascend needs int8"
+    require(codes.dtype is not dtypes.uint8, rule, **{name: codes})
     require_dtype((dtypes.int8, dtypes.int4), **{name: codes})
     fits = abs(offset) <= _LARGEST_OFFSET and offset == int(offset)
     require(fits, f"the offset of AscendQuant must be a whole number of at most {_LARGEST_OFFSET}", offset=offset)
@@ -120,6 +124,8 @@ def quantised_conv(
 ) -> Tensor:
     """What the reader makes of a Conv after `AscendQuant`: the exact int32 convolution of the codes less their offset.
 
+    The bias of one output channel may be a scalar, as msModelSlim writes it.
+
     Source: Atlas-Ascend-Fork/amct: amct_pytorch/graph_based_compression/amct_pytorch/module/quant_module.py
     Inferred: the device's compiler subtracts the offset, as AMCT's simulation does, so padding is a real zero.
     Refused: INT16 codes.
@@ -127,7 +133,7 @@ def quantised_conv(
     require_dtype([dtypes.int32], bias=bias)
     image, filters = _centred("x", x, x_offset), _centred("w", w, w_offset)
     sums = convolved(image, filters, auto_pad, dilations, group, kernel_shape, pads, strides)
-    return spatial.channels_first(biased(sums, bias))
+    return spatial.channels_first(biased(sums, bias if bias is None or bias.rank else bias[None]))
 
 
 @dialect.operator("AscendQuantMatMul")

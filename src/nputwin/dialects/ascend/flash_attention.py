@@ -22,6 +22,7 @@ from nputwin.ops.checks import may_broadcast_to, require, require_choice, requir
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 _SHAPES = {"BSH": "[B, S, N * D]", "BSND": "[B, S, N, D]", "BNSD": "[B, N, S, D]", "TND": "[T, N, D]"}
+_MASKS = (dtypes.bool_, dtypes.int8, dtypes.uint8)
 _LONG_PROMPT, _PARTS = 1024, 8
 _QUANTISED = "is refused: upstream only outlines quantised attention"
 
@@ -68,7 +69,7 @@ def _attend(
     require_shape((batch, key_heads, keys, depth), "the query's batch and head size", key=k)
     require_shape((batch, key_heads, keys, v.shape[3]), "the key's batch and length", value=v)
     require_dtype(FLOATS, pse_shift=shift)
-    require_dtype((dtypes.bool_, dtypes.int8, dtypes.uint8), atten_mask=mask)
+    require_dtype(_MASKS, atten_mask=mask)
     scores = scores_of(widen(q), k, scale)
     scores = plus(scores, None if shift is None else _for_scores("pse_shift", shift, scores.shape))
     if mask is not None:
@@ -89,6 +90,11 @@ def _causal_in_parts(q: Tensor, k: Tensor, v: Tensor, scale: float, from_the_end
         operands = fn.narrow(q, 2, top, bottom - top), fn.narrow(k, 2, 0, seen), fn.narrow(v, 2, 0, seen)
         parts.append(round_to(_attend(*operands, scale, None, None, visible), q.dtype))
     return fn.concat(parts, 2)
+
+
+def _shift_and_mask(fourth: Tensor | None, fifth: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """Some exporters leave out the slot of `pse_shift`. A shift holds floats, so a mask in its place is unambiguous."""
+    return (None, fourth) if fifth is None and fourth is not None and fourth.dtype in _MASKS else (fourth, fifth)
 
 
 def _without_padding(v: Tensor, padding: Tensor) -> Tensor:
@@ -123,9 +129,8 @@ def prompt_flash_attention(
     """`softmax(scale_value * q @ k.T + pse_shift) @ v` in the layout BSH, BSND, BNSD, BNSD_BSND or TND.
 
     A nonzero mask hides. `sparse_mode` 0 is the mask within the band of `pre_tokens` and `next_tokens`, and without a
-    mask hides nothing; 1
-    is the mask alone. 2 is causal from the top left, 3 is causal from the bottom right, and 4 is the band from there;
-    these do not read the mask.
+    mask hides nothing; 1 is the mask alone. 2 is causal from the top left, 3 is causal from the bottom right, and 4 is
+    the band from there; these do not read the mask. A fourth input of bool, int8 or uint8, with no fifth, is the mask.
 
     Source: Ascend/op-plugin: docs/zh/custom_APIs/torch_npu/torch_npu-npu_prompt_flash_attention.md
     Inferred: consecutive heads share a key head. A query past its length, or with every key hidden, gives zeros.
@@ -140,6 +145,7 @@ def prompt_flash_attention(
     layouts, key_heads = input_layout.split("_"), _key_heads(num_heads, num_key_value_heads)
     q = _split_heads("query", query, layouts[0], num_heads)
     k, v = (_split_heads(name, x, layouts[0], key_heads) for name, x in (("key", key), ("value", value)))
+    pse_shift, atten_mask = _shift_and_mask(pse_shift, atten_mask)
     mask = atten_mask if sparse_mode < 2 else None
     is_plain = input_layout != "TND" and pse_shift is actual_seq_lengths is actual_seq_lengths_kv is None
     if sparse_mode in (2, 3) and is_plain and may_be_at_most(_LONG_PROMPT, q.shape[2]):
@@ -187,7 +193,7 @@ def incre_flash_attention(
     """Attention for one query step, over the first `actual_seq_lengths` keys, or the last before `kv_padding_size`.
 
     With `block_table` the keys and values are pages. If they are int8, they stand for `(x + antiquant_offset) *
-    antiquant_scale`.
+    antiquant_scale`. A fourth input of bool, int8 or uint8, with no fifth, is the mask.
 
     Source: Ascend/op-plugin: docs/zh/custom_APIs/torch_npu/torch_npu-npu_incre_flash_attention.md
     Inferred: the first half of the antiquant parameters is for keys, and their formula is `NPUAntiQuant`'s.
@@ -203,6 +209,7 @@ def incre_flash_attention(
     require(may_equal(q.shape[2], 1), "the query must have one step", query=query, input_layout=input_layout)
     layout = input_layout if block_table is None else "BSH" if key.rank == 3 else "BNSD"
     k, v = (_split_heads(name, x, layout, key_heads) for name, x in (("key", key), ("value", value)))
+    pse_shift, atten_mask = _shift_and_mask(pse_shift, atten_mask)
     hidden = []
     if actual_seq_lengths is None:
         require_absent("needs actual_seq_lengths", block_table=block_table)

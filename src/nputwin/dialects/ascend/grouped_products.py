@@ -24,6 +24,7 @@ from nputwin.dialects.ascend.quantising import (
     run_at,
     running_total,
     unpack_nibbles,
+    unpack_weights,
 )
 from nputwin.formats import dtypes
 from nputwin.graph import dims
@@ -119,7 +120,9 @@ def grouped_matmul(
         require_choice((None, 1, 2, 3, 27), dtype=dtype)
     fits = (group_list is None) == (group_type == _UNGROUPED)
     require(fits, "group_list must be given unless group_type is -1, and only then", group_type=group_type)
-    x, weight = unpack_nibbles(x), unpack_nibbles(weight)
+    require(x.rank >= 2, "x must have at least two axes", x=x)
+    x = unpack_nibbles(x)
+    weight = unpack_weights(weight, x.shape[-1])
     if group_list is not None and group_type == _BY_DEPTH:
         require_dtype(FLOATS, x=x, weight=weight)
         require_absent("is refused with group_type 2", bias=bias, **antiquant)

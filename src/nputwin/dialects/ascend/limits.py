@@ -56,11 +56,19 @@ def _is_static_without_scale(n: "Facts") -> bool:
 
 _HALF_OR_SINGLE = ("float16", "float32")
 
+_MASK_FIFTH = Limit(
+    "CANN's ONNX plug-in reads the fourth input as pse_shift, so a mask must be the fifth",
+    lambda n: not n.has(3) or n.dtype(3) not in ("bool", "int8", "uint8"),
+)
+
+_HAS_ROWS = Limit("x must have at least two axes", lambda n: n.rank(0) >= 2)
+
 _SWIGLU_QUANT = [
     Limit("static quantisation needs quant_scale", lambda n: not _is_static_without_scale(n)),
     Limit("dst_type must be 2 (int8)", lambda n: n["dst_type"] == 2, _A2),
     Limit("activate_dim must be the last axis", _activates_last, _A2),
     _rank("x", 0, 2, chips=_A2),
+    Limit("x must have from 2 to 8 axes", lambda n: 2 <= n.rank(0) <= 8, _950),
     _dtype("x", 0, "int32", "bfloat16", chips=_A2),
     _multiple("x's last extent", 0, -1, 64, _A2),
     _at_most("x's last extent", 0, -1, 2 * 10496, _A2),
@@ -105,6 +113,8 @@ LIMITS: dict[str, list[Limit]] = {
     ],
     "DequantSwigluQuant": _SWIGLU_QUANT,
     "NPUDequantSwigluQuant": _SWIGLU_QUANT,
+    "SwiGluQuant": [_HAS_ROWS],
+    "NPUSwiGluQuant": [_HAS_ROWS],
     "NPURmsNorm": [_ignored("epsilon", 1e-6), _spelled("NPUAddRmsNorm when it has three inputs", lambda n: n.has(2))],
     "NPUAddRmsNorm": [_ignored("epsilon", 1e-6)],
     "NPUGeGlu": _GEGLU,
@@ -120,12 +130,14 @@ LIMITS: dict[str, list[Limit]] = {
             _A2,
         ),
         Limit("CANN's ONNX plug-in takes an absent pre_tokens as 0", lambda n: n.is_written("pre_tokens")),
+        _MASK_FIFTH,
     ],
     "NPUIncreFlashAttention": [
         Limit(
             "CANN's ONNX plug-in ignores num_key_value_heads and uses num_heads",
             lambda n: n["num_key_value_heads"] in (0, n["num_heads"]),
         ),
+        _MASK_FIFTH,
     ],
     "NPUFusedAttentionScore": [_dtype("the query", 0, "float16")],
     "NPUFusedAttentionScoreFwd": [_dtype("the query", 0, "float16")],
@@ -134,6 +146,7 @@ LIMITS: dict[str, list[Limit]] = {
     "NPUWeightQuantBatchMatmulV2": _WEIGHT_QUANT,
     "WeightQuantBatchMatmulV2": _WEIGHT_QUANT[1:],
     "AscendQuant": [Limit("CANN's ONNX plug-in ignores quant_bit", lambda n: n["quant_bit"] == 8)],
+    "AscendQuantConv": [Limit("the bias must have rank 1", lambda n: not n.has(2) or n.rank(2) == 1)],
     "NPULstm": [_dtype("x", 0, *_HALF_OR_SINGLE)],
     "NPURoiAlign": [_dtype("x", 0, *_HALF_OR_SINGLE)],
     "NPUDeformableConv2d": [

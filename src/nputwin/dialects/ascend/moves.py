@@ -139,12 +139,10 @@ def masked_fill_range(x: Tensor, start: Tensor, end: Tensor, value: Tensor, *, a
 
 @dialect.operator("NPUFormatCast")
 def format_cast(x: Tensor, *, acl_format: int, customize_dtype: int | None = None) -> Tensor:
-    """x unchanged: the operator only chooses how the device stores it.
+    """x unchanged: the operator only chooses how the device stores it, and `customize_dtype` the size of its blocks.
 
     Source: Ascend/op-plugin: docs/zh/custom_APIs/torch_npu/（beta）torch_npu-npu_format_cast.md
-    Refused: `customize_dtype`.
     """
-    require(customize_dtype is None, "customize_dtype has no meaning off the device", customize_dtype=customize_dtype)
     return x
 
 

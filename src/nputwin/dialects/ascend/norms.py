@@ -122,10 +122,11 @@ def add_rms_norm_dynamic_quant(
 ) -> tuple[Tensor, ...]:
     """`NPUAddRmsNorm` plus beta, then `NPUDynamicQuant` with each smoothing factor.
 
-    `output_mask` picks the pairs of codes and scales. Without it, the second pair needs both factors.
+    `output_mask` picks the pairs of codes and scales. Without it, the second pair needs both factors. A pair that is
+    not computed is two scalars, as in torch_npu.
 
     Source: Ascend/op-plugin: docs/zh/custom_APIs/torch_npu/torch_npu-npu_add_rms_norm_dynamic_quant.md
-    Inferred: a pair that is not computed is empty. The sum is rounded before it is normalised.
+    Inferred: those scalars are 0. The sum is rounded before it is normalised.
     """
     factors = {"smooth_scale1": smooth_scale1, "smooth_scale2": smooth_scale2}
     require_dtype(FLOATS, **factors)
@@ -140,7 +141,7 @@ def add_rms_norm_dynamic_quant(
         pair = quantise_rows(y if factor is None else y * widen(factor), dtype)
         if not is_wanted:
             require_absent("is given, but its outputs are not computed", **{name: factor})
-        pairs.append([part if is_wanted else fn.full((0,), 0, part.dtype) for part in pair])
+        pairs.append([part if is_wanted else fn.full((), 0, part.dtype) for part in pair])
     (y1, scale1), (y2, scale2) = pairs
     return y1, y2, x, scale1, scale2
 

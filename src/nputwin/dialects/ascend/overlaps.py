@@ -20,14 +20,15 @@ _TINY = 1e-10
 @dialect.operator("NPUIou")
 def iou(bboxes: Tensor, gtboxes: Tensor, *, mode: int = 0) -> Tensor:
     """The `[M, N]` intersections over union of M `gtboxes` and N `bboxes`, given as (x1, y1, x2, y2). Mode 1 divides
-    by the area of the gtbox instead. Every width and height, the intersection's too, has 0.01 added.
+    by the area of the gtbox instead. Each box's width and height have 0.01 added. As on the A2 and A3, those of the
+    intersection do not, so equal boxes give less than 1; the 950 adds it there too.
 
-    Source: hicann/ops-cv: objdetect/iou_v2/README.md
+    Source: Ascend/op-plugin: test/test_base_ops/test_iou.py
     """
     require_layout(("N", 4), bboxes=bboxes, gtboxes=gtboxes)
     require_choice((0, 1), mode=mode)
     (ax, ay), (bx, by) = spans(bboxes, -1), spans(gtboxes[:, None], -1)
-    shared = fn.maximum(ax.shared_with(bx) + _MARGIN, 0) * fn.maximum(ay.shared_with(by) + _MARGIN, 0)
+    shared = fn.maximum(ax.shared_with(bx), 0) * fn.maximum(ay.shared_with(by), 0)
     own, truth = ((x.size + _MARGIN) * (y.size + _MARGIN) for x, y in ((ax, ay), (bx, by)))
     return round_to(shared / (truth if mode else own + truth - shared), bboxes.dtype)
 

@@ -17,6 +17,7 @@ from nputwin.dialects.ascend.quantising import (
     quantise,
     unpack_nibbles,
     unpack_scale,
+    unpack_weights,
 )
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
@@ -26,7 +27,7 @@ from nputwin.ops.checks import may_broadcast_to, require, require_choice, requir
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 INTEGER_OPERANDS = (dtypes.int8, dtypes.int4, dtypes.int32)
-"""An int32 operand holds eight int4 along its last axis."""
+"""An int32 operand holds eight int4 along its last axis, or along K if it is a transposed weight."""
 
 
 def real_weights(weight: Tensor, scale: Tensor, offset: Tensor | None, group_size: int) -> Tensor:
@@ -37,13 +38,14 @@ def real_weights(weight: Tensor, scale: Tensor, offset: Tensor | None, group_siz
     return plus(as_float(weight), offset) * widen(scale)
 
 
-def _antiquantised(weight: Tensor, scale: Tensor, offset: Tensor | None, group_size: int) -> Tensor:
+def _antiquantised(x: Tensor, weight: Tensor, scale: Tensor, offset: Tensor | None, group_size: int) -> Tensor:
     require_dtype(INTEGER_OPERANDS, weight=weight)
     require_dtype(FLOATS, antiquant_scale=scale, antiquant_offset=offset)
     require_rank(2, "[K, N]", weight=weight)
     require(group_size >= 0, "antiquant_group_size must not be negative", antiquant_group_size=group_size)
     require_shape(scale.shape, "antiquant_scale's shape", antiquant_offset=offset)
-    weight = unpack_nibbles(weight)
+    require(x.rank >= 1, "x must have at least one axis", x=x)
+    weight = unpack_weights(weight, x.shape[-1])
     if group_size:
         shape = (ceil_div(weight.shape[0], group_size), weight.shape[1])
         require_shape(shape, "the shape [ceil(K / antiquant_group_size), N]", antiquant_scale=scale)
@@ -101,7 +103,7 @@ def weight_quant_batch_matmul(
     """
     require_dtype(FLOATS, x=x, quant_offset=quant_offset)
     require_dtype((*FLOATS, *PACKED_SCALES), quant_scale=quant_scale)
-    y = fn.matmul(widen(x), _antiquantised(weight, antiquant_scale, antiquant_offset, antiquant_group_size))
+    y = fn.matmul(widen(x), _antiquantised(x, weight, antiquant_scale, antiquant_offset, antiquant_group_size))
     y = plus(y, _float_bias(bias, y))
     if quant_scale is None:
         require_absent("needs quant_scale", quant_offset=quant_offset)
@@ -135,7 +137,8 @@ def quant_matmul(
     require_dtype((dtypes.int32, *FLOATS), bias=bias)
     require_choice((1, 2, 3, 27), dtype=dtype)
     require(x1.rank >= 2 and x2.rank >= 2, "x1 and x2 must have at least two axes", x1=x1, x2=x2)
-    sums = fn.integer_matmul(unpack_nibbles(x1), unpack_nibbles(x2))
+    x1 = unpack_nibbles(x1)
+    sums = fn.integer_matmul(x1, unpack_weights(x2, x1.shape[-1]))
     require(bias is None or may_broadcast_to(bias.shape, sums.shape), "bias must broadcast to y", bias=bias, y=sums)
     require_shape(sums.shape[-2:-1], "an entry for each row of x1", pertoken_scale=pertoken_scale)
     scale = along("scale", scale, sums)
@@ -187,7 +190,7 @@ def mm_all_reduce(
             require(x2.dtype is x1.dtype, "without antiquant_scale, x2 must have x1's type", x1=x1, x2=x2)
             require_absent("needs antiquant_scale", antiquant_offset=antiquant_offset)
         else:
-            x2 = _antiquantised(x2, antiquant_scale, antiquant_offset, antiquant_group_size)
+            x2 = _antiquantised(x1, x2, antiquant_scale, antiquant_offset, antiquant_group_size)
         y, dtype = fn.matmul(widen(x1), x2), x1.dtype
         y = plus(y, _float_bias(bias, y))
     else:

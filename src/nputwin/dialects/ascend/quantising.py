@@ -131,6 +131,14 @@ def unpack_nibbles(x: Tensor) -> Tensor:
     return cast(values, dtypes.int8).reshape(*x.shape[:-1], x.shape[-1] * 8)
 
 
+def unpack_weights(weight: Tensor, depth: Dim) -> Tensor:
+    """`unpack_nibbles` for `[..., K, N]`, where K is `depth`. The transpose of a packed `[N, K]` is packed along K."""
+    is_packed = weight.dtype is dtypes.int32 and weight.rank >= 2
+    if is_packed and not may_equal(weight.shape[-2], depth) and may_equal(weight.shape[-2] * 8, depth):
+        return fn.move_axis(unpack_nibbles(fn.move_axis(weight, -2, -1)), -1, -2)
+    return unpack_nibbles(weight)
+
+
 def unpack_scale(scale: Tensor) -> Tensor:
     """A float scale, or the float32 in the low word of a packed one."""
     return widen(scale) if scale.dtype.is_float else fn.bitcast(cast(scale, dtypes.uint32), dtypes.float32)

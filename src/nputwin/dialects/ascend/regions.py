@@ -18,16 +18,16 @@ from nputwin.ops.resampling import LINEAR, warp
 from nputwin.ops.tensor import Tensor, cast, round_to, widen
 
 
-def _require_image(x: Tensor) -> None:
+def require_image(x: Tensor) -> None:
     require_layout(("N", "C", "H", "W"), x=x)
     require(all(may_be_at_most(1, extent) for extent in x.shape[2:]), "x must have at least one pixel", x=x)
 
 
-def _images(x: Tensor, rois: Tensor, scale: float) -> Tensor:
-    """The image of each region `[R, 5]`, whose use checks the whole region."""
+def images_of(x: Tensor, rois: Tensor, scaled: Tensor) -> Tensor:
+    """The image that leads each region. Its use also checks the region's other numbers, which are given `scaled`."""
     images = cast(rois[:, 0], dtypes.int64, saturate=True)
     images = fn.checked(images, (rois[:, 0] >= 0) & (images < x.shape[0]), "a region must name an image of x")
-    return regions.with_corners_checked(images, widen(rois[:, 1:]) * scale)
+    return regions.with_corners_checked(images, scaled)
 
 
 @dialect.operator("NPURoiAlign")
@@ -48,7 +48,7 @@ def roi_align(
     Source: hicann/ops-cv: objdetect/roi_align/op_graph/roi_align_proto.h
     Inferred: modes 1 and 3, from the gradient's kernel.
     """
-    _require_image(x)
+    require_image(x)
     require_layout(("R", 5), rois=rois)
     require_choice(range(4), roi_end_mode=roi_end_mode)
     bins = (pooled_height, pooled_width)
@@ -59,8 +59,64 @@ def roi_align(
         size = (far + roi_end_mode % 2) * spatial_scale - near * spatial_scale
         starts.append(near * spatial_scale - 0.5 * (roi_end_mode == 2))
         steps.append((size if roi_end_mode == 2 else fn.maximum(size, int(roi_end_mode < 2))) / count)
-    pooled = regions.means(widen(x), _images(x, rois, spatial_scale), starts, steps, bins, max(sample_num, 0))
+    pooled = regions.means(
+        widen(x), images_of(x, rois, widen(rois[:, 1:]) * spatial_scale), starts, steps, bins, max(sample_num, 0)
+    )
     return round_to(pooled, x.dtype)
+
+
+@dialect.operator("RoiExtractor")
+def roi_extractor(
+    *features_and_rois: Tensor,
+    spatial_scale: Sequence[float] = (0.25, 0.125, 0.0625, 0.03125),
+    pooled_height: int = 7,
+    pooled_width: int = 7,
+    sample_num: int = 0,
+    pool_mode: str = "avg",
+    aligned: bool = True,
+    finest_scale: int = 56,
+    roi_scale_factor: float = 0.0,
+) -> Tensor:
+    """RoiAlign over a feature pyramid, as mmdeploy exports it for Ascend. The last input holds the regions `[R, 5]`.
+
+    A region of side `s` reads level `floor(log2(s / finest_scale))`, and a `roi_scale_factor` above 0 enlarges it.
+
+    Source: hicann/ops-cv: common/src/framework/roi_extractor_onnx_plugin.cpp
+    Inferred: the values and the defaults are those of MMDetection's `SingleRoIExtractor`, which it replaces.
+    """
+    require(features_and_rois, "there must be feature maps and regions")
+    *features, rois = features_and_rois
+    return pyramid_roi_align(
+        features, rois, spatial_scale, (pooled_height, pooled_width), sample_num, pool_mode, aligned,
+        finest_scale=finest_scale, factor=roi_scale_factor,
+    )  # fmt: skip
+
+
+def pyramid_roi_align(
+    features: Sequence[Tensor], rois: Tensor, scales: Sequence[float], bins: Sequence[int], samples: int, mode: str,
+    aligned: bool, *, finest_scale: int = 56, factor: float = 0.0, end_pixel: int = 0,
+) -> Tensor:  # fmt: skip
+    """Pool each region from the level that suits its size. `end_pixel` counts in a size that `factor` enlarges."""
+    require_layout(("R", 5), rois=rois)
+    require_choice(("avg", "max"), mode=mode)
+    require(1 <= len(features) <= len(scales), "each feature map must have a scale", maps=len(features), scales=scales)
+    require(min(*bins, finest_scale) >= 1, "the pooled extents and finest_scale must be positive", pooled=list(bins))
+    for x in features:
+        require_image(x)
+        fits = x.dtype is features[0].dtype and may_match(x.shape[:2], features[0].shape[:2])
+        require(fits, "the feature maps must agree in type, batch and channels", first=features[0], other=x)
+    near, far = widen(rois[:, 1:3]), widen(rois[:, 3:])
+    centres, sizes = (near + far) * 0.5, far - near
+    octaves = fn.sqrt(sizes[:, :1] * sizes[:, 1:]) / finest_scale + 1e-6
+    level, scale = fn.full(octaves.shape, 0, dtypes.int64), fn.full(octaves.shape, scales[0], sizes.dtype)
+    for number in range(1, len(features)):
+        is_larger = octaves >= 2.0**number
+        level, scale = fn.where(is_larger, number, level), fn.where(is_larger, scales[number], scale)
+    sizes = ((sizes + end_pixel) * factor - end_pixel if factor > 0 else sizes) * scale
+    starts, sizes = centres * scale - 0.5 * aligned - sizes * 0.5, fn.maximum(sizes, 0 if aligned else 1)
+    boxes = fn.concat([starts + sizes * 0.5, sizes, fn.full(level.shape, 0, sizes.dtype)], 1)
+    images, maps = images_of(features[0], rois, boxes), list(map(widen, features))
+    return round_to(regions.rotated(maps, level[:, 0], images, boxes, bins, max(samples, 0), mode), features[0].dtype)
 
 
 @dialect.operator("NPUPsRoiPooling")
@@ -71,7 +127,7 @@ def ps_roi_pooling(x: Tensor, rois: Tensor, *, spatial_scale: float, group_size:
 
     Source: Ascend/pytorch: test/custom_ops/test_npu_ps_roi_pooling.py
     """
-    _require_image(x)
+    require_image(x)
     require_layout(("B", 5, "R"), rois=rois)
     fits = min(group_size, output_dim) >= 1 and may_equal(x.shape[1], output_dim * group_size**2)
     rule = "x must have output_dim * group_size**2 channels, and both must be positive"
@@ -86,7 +142,10 @@ def ps_roi_pooling(x: Tensor, rois: Tensor, *, spatial_scale: float, group_size:
         bounds += [cast(each, dtypes.int64, saturate=True) for each in (fn.floor(edges[:, :-1]), fn.ceil(edges[:, 1:]))]
     maps = widen(x).reshape(x.shape[0], output_dim, group_size, group_size, *x.shape[2:])
     result = TensorType(maps.dtype, (rois.shape[0], *maps.shape[1:4]))
-    return round_to(fn.call(_bin_means, [maps, _images(x, rois, spatial_scale), *bounds], [result])[0], x.dtype)
+    return round_to(
+        fn.call(_bin_means, [maps, images_of(x, rois, widen(rois[:, 1:]) * spatial_scale), *bounds], [result])[0],
+        x.dtype,
+    )
 
 
 def _bin_means(maps: Array, images: Array, tops: Array, bottoms: Array, lefts: Array, rights: Array) -> Array:
@@ -119,7 +178,7 @@ def deformable_conv2d(
     Inferred: the order of `offset` for several deformable groups is the kernel's; the golden function goes by group
     first.
     """
-    _require_image(x)
+    require_image(x)
     require_dtype(FLOATS, weight=weight, offset=offset, bias=bias)
     for name, numbers in (("strides", strides), ("dilations", dilations)):
         fits = len(numbers) == 4 and numbers[0] == numbers[1] == 1 <= min(numbers)

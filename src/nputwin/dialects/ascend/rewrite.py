@@ -20,7 +20,8 @@ def retarget_integer_layers(graph: SourceGraph) -> None:
             continue
         first, result = node.inputs[0], node.outputs[0]
         if node.op_type == "AscendQuant":
-            offsets[result] = node.attributes.get("offset", 0.0)
+            offset = node.attributes.get("offset", 0.0)
+            offsets[result] = float(offset) if isinstance(offset, int) else offset
         elif node.op_type == "AscendDequant" and first in channel_axes:
             node.attributes.setdefault("axis", channel_axes[first])
         elif node.qualified_type in _MOVES and first in offsets:

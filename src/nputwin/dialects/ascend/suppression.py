@@ -69,7 +69,7 @@ def nms_with_mask(box_scores: Tensor, *, iou_threshold: float = 0.5) -> tuple[Te
     return box_scores, cast(numbers, dtypes.int32), mask
 
 
-@dialect.operator("NPUBatchNms", outputs=("boxes", "scores", "classes", "count"))
+@dialect.operator("NPUBatchNms", "BatchMultiClassNMS", outputs=("boxes", "scores", "classes", "count"))
 def batch_nms(
     boxes: Tensor,
     scores: Tensor,

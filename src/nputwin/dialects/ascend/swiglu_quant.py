@@ -68,7 +68,7 @@ def dequant_swiglu_quant(
     require(limit_fits, "clamp_limit must be finite and above 0", clamp_limit=clamp_limit)
     require_dtype((dtypes.int32, dtypes.float16, dtypes.bfloat16), x=x)
     require_dtype(FLOATS, quant_scale=quant_scale, quant_offset=quant_offset)
-    require(2 <= x.rank <= 8, "x must have from 2 to 8 axes", x=x)
+    require(x.rank >= 1, "x must have at least one axis", x=x)
     axis = checked_axis(activate_dim, x.rank, "activate_dim", x=x)
     require(may_equal(x.shape[axis] % 2, 0), "the extent of activate_dim must be even", x=x, activate_dim=activate_dim)
     is_last = axis == x.rank - 1
@@ -115,7 +115,7 @@ def swiglu_quant(
     require_choice((0, 1), group_list_type=group_list_type)
     require_choice((2, 29), dst_type=dst_type)
     require_dtype(FLOATS, x=x, smooth_scales=smooth_scales, offsets=offsets)
-    require(x.rank >= 2, "x must have at least two axes", x=x)
+    require(x.rank >= 1, "x must have at least one axis", x=x)
     dtype, (a, b) = integer_type(dst_type), gate_halves(widen(x), -1, activate_left)
     groups = None if group_index is None else row_groups(group_index, x.shape[:-1], group_list_type)
     y = neural.silu(a) * b

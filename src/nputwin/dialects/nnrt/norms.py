@@ -76,8 +76,8 @@ def layer_norm(
 
 
 @operation("L2_NORMALIZE", 94, "floats", axis=integers(141), epsilon=real(142), activation=fuse_type(143))
-def l2_normalize(x: Tensor, *, axis: Sequence[int] = (0,), epsilon: float = 1e-6) -> Tensor:
-    return x / fn.sqrt(fn.reduce_sum(x * x, axis, keepdims=True) + epsilon)
+def l2_normalize(x: Tensor, *, axis: Sequence[int] = (), epsilon: float = 1e-6) -> Tensor:
+    return x / fn.sqrt(fn.reduce_sum(x * x, axis or None, keepdims=True) + epsilon)
 
 
 @operation(

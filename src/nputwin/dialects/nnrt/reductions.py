@@ -69,7 +69,7 @@ def _greatest(x: Tensor, count: Dim, axis: int) -> tuple[Tensor, Tensor]:
 
 
 @operation("TOP_K", 53, outputs=range(2, 3), sorted=flag(74, size=None), axis=integer(123))
-def top_k(x: Tensor, k: Tensor, *, sorted: bool = True, axis: int = -1, node: SourceNode) -> tuple[Tensor, Tensor]:
+def top_k(x: Tensor, k: Tensor, *, sorted: bool = True, axis: int = 0, node: SourceNode) -> tuple[Tensor, Tensor]:
     require(k.dtype.is_integer, "k must be an integer", k=k)
     values, places = (part if sorted else fn.flip(part, axis) for part in _greatest(x, scalar_of(k), axis))
     return values, as_declared_index(places, node, 1)

@@ -61,14 +61,9 @@ def npu_masked_fill_range(self: Any, start: Any, end: Any, value: Any, axis: int
     return run("npu_masked_fill_range", "NPUMaskedFillRange", inputs, **integers(axis=axis))
 
 
-def npu_format_cast(
-    self: Any, acl_format: int, *, customize_dtype: int | None = None, input_dtype: int | None = None
-) -> Any:
-    """A copy: storage formats exist only on the device. `customize_dtype` and `input_dtype` are refused."""
-    decoded("input_dtype", input_dtype, {"None": None})
-    attributes = integers(acl_format=acl_format)
-    attributes |= {} if customize_dtype is None else integers(customize_dtype=customize_dtype)
-    return run("npu_format_cast", "NPUFormatCast", {"self": self}, **attributes)
+def npu_format_cast(self: Any, acl_format: int, customize_dtype: Any = None, input_dtype: Any = None) -> Any:
+    """A copy: storage formats exist only on the device. The two types only choose the size of a format's blocks."""
+    return run("npu_format_cast", "NPUFormatCast", {"self": self}, **integers(acl_format=acl_format))
 
 
 def npu_stride_add(self: Any, other: Any, offset1: float, offset2: float, c1_len: int) -> Any:
