@@ -27,6 +27,8 @@ def exported(client, name, class_name):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_tokens_are_those_of_onnx_runtime(client, name):
     class_name, *prompts = MODELS[name]
-    ours, theirs = on_both_runtimes(client, "generate_text.py", class_name, exported(client, name, class_name), *prompts)
+    ours, theirs = on_both_runtimes(
+        client, "generate_text.py", class_name, exported(client, name, class_name), *prompts
+    )
     assert ours == theirs
     assert all(text and text != prompt for text, prompt in zip(ours["texts"], prompts, strict=True))

@@ -56,11 +56,15 @@ def _metadata(graph: SourceGraph) -> ModelMetadata:
     texts = (found.get(key, "") for key in ("producer_name", "graph_name", "domain", "doc_string", "graph_doc_string"))
     producer, name, domain, description, graph_description = texts
     version = _NO_VERSION if found.get("model_version") is None else found["model_version"]
-    return ModelMetadata(producer, name, domain, description, graph_description, version, found.get("metadata_props", {}))
+    return ModelMetadata(
+        producer, name, domain, description, graph_description, version, found.get("metadata_props", {})
+    )
 
 
 def _input(name: str, declared: PartialType) -> NodeArg:
-    return NodeArg(name, type_name(declared.dtype, declared.containers) if declared.dtype else "", declared.plain_shape or [])
+    return NodeArg(
+        name, type_name(declared.dtype, declared.containers) if declared.dtype else "", declared.plain_shape or []
+    )
 
 
 def _output(inferred: session.ValueInfo, declared: PartialType, input_axes: set[Any]) -> NodeArg:
