@@ -9,10 +9,11 @@ import numpy as np
 
 import nputwin
 from benchmarks.timing import US, Result, interleave
-from nputwin.compare import front, peers
-from nputwin.compare.stepping import Stepper
-from nputwin.dialects.files import read_model
-from nputwin.ops.trace import Precision
+from nputwin.compare import api
+from nputwin.compare.interpreter import Stepper
+from nputwin.compare.sources import runtimes
+from nputwin.dialects.readers import read_model
+from nputwin.formats.precision import Precision
 from tests.models import catalogue
 
 
@@ -20,10 +21,10 @@ def compare(threads: int) -> Iterator[Result]:
     """Neither time includes loading the model. The comparison's includes reading the dump."""
     path, feed = catalogue.load("resnet50")
     stepper, session = Stepper(read_model(path)), nputwin.InferenceSession(path, engine="float64")
-    tensors = feed | peers.on_onnx_runtime(path, stepper, feed).arrays
+    tensors = feed | runtimes.on_onnx_runtime(path, stepper, feed).arrays
 
     def comparison(dump: Path) -> None:
-        result = front.prepare(stepper, str(dump), {}, Precision()).run(dump.name)
+        result = api.prepare(stepper, str(dump), {}, Precision()).run(dump.name)
         assert [row.verdict for row in result.rows] == ["ok"] * len(stepper.nodes)
 
     for dtype in ("float32", "float16"):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nputwin import npu
 from nputwin.dialects.ascend import dialect
-from nputwin.dialects.ascend.limits import LIMITS
+from nputwin.dialects.ascend.device.limits import LIMITS
 from nputwin.dialects.operator import Operator
 
 PAGE = Path(__file__).parents[1] / "docs" / "ascend-operators.md"

@@ -5,7 +5,11 @@ import tempfile
 import numpy as np
 import pytest
 
+import nputwin
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime would report to Microsoft
+
+os.environ["NPUTWIN_VERIFY"] = "1"  # the graph is checked after each stage of a pipeline
 
 # Tests compile into a cache of their own, which parallel workers inherit and share.
 if "PYTEST_XDIST_WORKER" not in os.environ:
@@ -25,6 +29,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cpu_only: tests how the CPU's kernels are chosen, ordered or threaded")
+    config.addinivalue_line("markers", "plants_a_bug: expects an InternalError")
     if config.getoption("--device") == "cuda":
         from nputwin.runtime import runner
         from nputwin.runtime.cuda.engine import CudaEngine
@@ -55,3 +60,12 @@ def same_numbers_in_any_order(request):
     yield
     for generator, state in zip(generators, states, strict=True):
         generator.state = state
+
+
+@pytest.fixture(autouse=True)
+def no_internal_error(request, monkeypatch):
+    """A test that expects just any `nputwin.Error` must not pass on a bug of ours."""
+    made = []
+    monkeypatch.setattr(nputwin.InternalError, "__init__", lambda error, *arguments: made.append(arguments))
+    yield
+    assert not made or request.node.get_closest_marker("plants_a_bug"), made

@@ -17,8 +17,8 @@ from nputwin.jit.pool import Stretch, shared_pool
 from nputwin.jit.scheduler import Job, Step
 from nputwin.ops.core import evaluate
 from nputwin.planner.plan import KernelStep
-from nputwin.runtime.arenas import Workspace
-from nputwin.runtime.compiled import BoundPlan
+from nputwin.runtime.cpu.arenas import Workspace
+from nputwin.runtime.cpu.engine import BoundPlan
 
 _PAGE = mmap.PAGESIZE
 _MARGIN = 256 * _PAGE

@@ -75,7 +75,9 @@ def _prepare(page, names):
         _save_tosa(Path(), x, "ABS")
         Path("model.tosa").write_bytes(_save_tosa(Path("test"), x, "ABS"))
     if page.name == "architecture.md":  # it quotes that module
-        names |= {name: x for name, x in vars(resolve_name("nputwin.dialects.ascend.norms")).items() if name[0] != "_"}
+        names |= {
+            name: x for name, x in vars(resolve_name("nputwin.dialects.ascend.llm.norms")).items() if name[0] != "_"
+        }
     if page.name == "guides.md":  # a device that leaves out the last Relu
         tensors = {"x": x, "product": np.float16([[3, -1], [-1, 3]]), "y": np.float16([[3, -1], [-1, 3]])}
         write_device_dump(Path("device-dump"), names["model"], tensors).rename("graph.json")
@@ -162,11 +164,11 @@ def _run_the_planted_fault(example):
 
 
 def _try_the_new_family(module):
-    from nputwin.runtime import compiled
+    from nputwin.runtime.cpu import engine
     from tests.support import one_node
 
-    kernels = compiled.cpu_kernels(False)
-    compiled.cpu_kernels = lambda *options: kernels._replace(families=(module, *kernels.families))
+    kernels = engine.cpu_kernels(False)
+    engine.cpu_kernels = lambda *options: kernels._replace(families=(module, *kernels.families))
     for length in (0, 1, 37):
         x = np.sqrt(np.arange(length, dtype=np.float32))
         model, feed = one_node("CumSum", {"x": x, "axis": np.array(0)}, constants=["axis"])

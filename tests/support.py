@@ -63,7 +63,7 @@ class Lowering:
         inputs = {f"x{number}": PartialType(*dtypes[number : number + 1]) for number in range(count)}
         results = {f"y{number}": PartialType() for number in range(outputs)}
         node = SourceNode("core", name, tuple(inputs), tuple(results), name="n")
-        return Runner(SourceGraph(inputs, results, [node]), engine, precision and {node: precision})
+        return Runner(SourceGraph(inputs, results, [node]), engine, precision)
 
     def __call__(self, *arrays, summaries=None):
         self._runner = self._runner or self._start(len(arrays))

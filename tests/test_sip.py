@@ -1,6 +1,5 @@
 """Each routine against SciPy's BLAS, NumPy or PyTorch. The BLAS in double precision sets the expected values."""
 
-import functools
 import itertools
 import runpy
 import tracemalloc
@@ -16,26 +15,24 @@ import nputwin
 from nputwin import sip
 from nputwin.dialects.sip import common, matrices, vectors
 from nputwin.kernels.dot import BLOCK
-from nputwin.ops.tensor import emit
-from nputwin.runtime import single
+from nputwin.lang.tensor import emit
+from nputwin.runtime import single_op
+from nputwin.runtime.cache import Cache
 from nputwin.runtime.runner import make_engine
-from nputwin.runtime.shortcuts import Shortcuts
 from tests.support import Lowering, assert_same_bits, refusal
 
 LENGTHS = [1, 2, 17, common.BLOCK - 1, common.BLOCK, common.BLOCK + 1, 200_003]
 ALPHA, BETA = 0.75 - 1.25j, -0.5 + 2j
 CODES = {"N": 0, "T": 1, "C": 2}
 _random = np.random.default_rng(0)
-_reference_runner = functools.cache(single.runner_for.__wrapped__)
 
 
 @pytest.fixture
 def both_engines(engine, monkeypatch):
     if engine == "reference":
-        for method in ("get", "add"):
-            monkeypatch.setattr(Shortcuts, method, lambda *_: None)
-        monkeypatch.setattr(single, "_engine", lambda: make_engine(engine, None))
-        monkeypatch.setattr(single, "runner_for", _reference_runner)
+        monkeypatch.setattr(Cache, "add", lambda cache, key, item: item)
+        monkeypatch.setattr(Cache, "get", lambda cache, key: None)
+        monkeypatch.setattr(single_op, "_engine", lambda: make_engine(engine, None))
 
 
 def real(*shape):
@@ -200,7 +197,7 @@ def test_each_large_operand_is_read_by_one_compiled_kernel():
     assert Lowering(vectors.rot, outputs=2).kernels(x, x, one, one) == ["map"]
     assert Lowering(vectors.axpy).kernels(z[0, ...], z, z)[-1:] == ["map"]
     assert Lowering(vectors.cdot).kernels(z, z).count("row") == 4  # whole blocks, the rest, an odd one, the total
-    assert Lowering(matrices.gemv).kernels(a.view(np.float32), z, z[0, ...]).count("banded") == 1
+    assert Lowering(matrices.gemv).kernels(a.view(np.float32), z, z[0, ...]).count("blas2") == 1
     assert Lowering(matrices.gemm).kernels(real(9, 9, 2), real(9, 9, 2))[-1] == "gemm"
 
 

@@ -6,11 +6,12 @@ The names below are the public interface. Everything else is private.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from nputwin.errors import Error, InvalidInput, InvalidModel, LimitExceeded, Unsupported
+from nputwin.errors import Error, InternalError, InvalidInput, InvalidModel, LimitExceeded, Unsupported
 
 __all__ = [
     "Error",
     "InferenceSession",
+    "InternalError",
     "InvalidInput",
     "InvalidModel",
     "LimitExceeded",

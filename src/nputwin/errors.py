@@ -1,5 +1,7 @@
 """The exceptions that nputwin raises on purpose."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 
@@ -27,3 +29,34 @@ class Unsupported(Error):
 
 class LimitExceeded(Error):
     """The request is past a stated limit, or needs more memory than there is."""
+
+
+class Unpredictable(Error):
+    """The format leaves the result open, where it could have called the model or its input invalid."""
+
+
+class UnpredictableModel(Unpredictable, InvalidModel):
+    pass
+
+
+class UnpredictableInput(Unpredictable, InvalidInput):
+    pass
+
+
+class InternalError(Error):
+    """A bug in nputwin, and no fault of the model or its inputs."""
+
+
+def internal_error(cause: BaseException, doing: str) -> InternalError:
+    return InternalError(f"internal error while {doing} ({type(cause).__name__}: {cause}); this is a bug in nputwin")
+
+
+@contextmanager
+def our_fault(doing: str) -> Iterator[None]:
+    """Around work on a model that has passed its checks, where anything unforeseen is a bug."""
+    try:
+        yield
+    except (Error, MemoryError, Warning):
+        raise
+    except Exception as error:
+        raise internal_error(error, doing) from error

@@ -5,10 +5,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from nputwin.compare import front, wording
-from nputwin.compare.stepping import Stepper
-from nputwin.dialects.custom import load_plugins
-from nputwin.dialects.files import read_model
+from nputwin.compare import api
+from nputwin.compare.interpreter import Stepper
+from nputwin.compare.report import wording
+from nputwin.dialects.plugins import load_plugins
+from nputwin.dialects.readers import read_model
 
 __all__ = ["assert_close"]
 
@@ -33,7 +34,7 @@ def assert_close(
     load_plugins(())
     graph = read_model(model)
     graph.origin = graph.origin or "the model"
-    result = front.judge(Stepper(graph), observed, {} if inputs is None else inputs, float_type)
+    result = api.judge(Stepper(graph), observed, {} if inputs is None else inputs, float_type)
     lines = [wording.headline(result)]
     if faults := result.faults:
         lines += wording.detail_lines(faults[0])

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from nputwin.cli.app import app
 from nputwin.dialects.ascend import dialect
-from nputwin.dialects.ascend.limits import LIMITS
+from nputwin.dialects.ascend.device.limits import LIMITS
 from tests.support import parse
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from nputwin.cli import cluster
+from nputwin.datasets import cluster
 from tests.support import parse
 
 X = np.float32([[1, -2, 3], [0.5, 0, -1]])

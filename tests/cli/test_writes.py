@@ -13,7 +13,7 @@ import onnx
 import pytest
 
 from nputwin import files
-from nputwin.compare import samples
+from nputwin.datasets import samples
 from tests.support import parse
 
 X = np.arange(1000, dtype=np.float32)[None]

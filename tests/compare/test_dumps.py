@@ -14,8 +14,8 @@ import safetensors.numpy
 from onnx import numpy_helper
 
 from nputwin import Error, InvalidInput, LimitExceeded, Unsupported
-from nputwin.compare.dumps.dump import open_dump
-from nputwin.dialects.files import read_model
+from nputwin.compare.sources.dumps.dump import open_dump
+from nputwin.dialects.readers import read_model
 from nputwin.formats import dtypes
 from tests.compare.device_files import lay_out
 from tests.support import assert_same_bits, parse, refusal

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from nputwin import InvalidInput, LimitExceeded, Unsupported
-from nputwin.compare.dumps.dump import open_dump
-from nputwin.dialects.files import read_model
+from nputwin.compare.sources.dumps.dump import open_dump
+from nputwin.dialects.readers import read_model
 from nputwin.formats import dtypes
 from tests.compare import device_files as files
 from tests.compare.device_files import atc_operator, atc_output, write_atc_graph, write_kernel

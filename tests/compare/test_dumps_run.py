@@ -13,9 +13,9 @@ import pytest
 
 from nputwin import InvalidInput
 from nputwin.cli.app import main
-from nputwin.compare.dumps import indexed
-from nputwin.compare.dumps.dump import open_dump
-from nputwin.dialects.files import read_model
+from nputwin.compare.sources.dumps import indexed
+from nputwin.compare.sources.dumps.dump import open_dump
+from nputwin.dialects.readers import read_model
 from nputwin.formats import dtypes
 from tests.support import assert_same_bits, parse, refusal
 from tests.tosa.writer import Block

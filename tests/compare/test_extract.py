@@ -7,9 +7,9 @@ import pytest
 from onnx import numpy_helper
 
 import nputwin
-from nputwin.compare.dumps.dump import open_dump
 from nputwin.compare.extract import save_case
-from nputwin.dialects.files import read_model
+from nputwin.compare.sources.dumps.dump import open_dump
+from nputwin.dialects.readers import read_model
 from nputwin.formats import dtypes
 from tests.support import assert_same_bits, parse, refusal
 from tests.tosa.writer import Block

@@ -14,10 +14,10 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from nputwin.compare import front
-from nputwin.compare.stepping import Stepper
-from nputwin.dialects.files import read_model
-from nputwin.ops.trace import Precision
+from nputwin.compare import api
+from nputwin.compare.interpreter import Stepper
+from nputwin.dialects.readers import read_model
+from nputwin.formats.precision import Precision
 from tests.compare.device_files import write_device_dump
 from tests.compare.devices import OnnxRuntime, PyTorch
 from tests.models import catalogue
@@ -133,7 +133,7 @@ def _compare(name, tensors, dumped, form):
             save_file(kept, path)
         else:
             atc_graph = write_device_dump(path, _model(name), kept, form)
-        return front.prepare(_stepper(name), str(path), {}, Precision(), atc_graph).run(form)
+        return api.prepare(_stepper(name), str(path), {}, Precision(), atc_graph).run(form)
 
 
 class Outcome(NamedTuple):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nputwin
-from nputwin.runtime import compiled
+from nputwin.runtime.cpu import engine as compiled
 from tests.support import one_node
 
 pytestmark = pytest.mark.cpu_only

@@ -134,6 +134,7 @@ CASES = [
 ]  # fmt: skip
 
 IN_NUMPY = [
+    case("RoiExtractor", f(1, 2, 8, 8), np.float32([[0, 1, 1, 5, 5]])),
     case("NPUPsRoiPooling", f(2, 8, 9, 11), f(2, 5, 2), group_size=2, output_dim=2, spatial_scale=0.5),
     case("NPUNmsV4", f(60, 4), f(60), f(), f(), outputs=2, max_output_size=5),
     case("NPUNmsWithMask", f(60, 5), outputs=3, iou_threshold=0.25),

@@ -16,10 +16,10 @@ from nputwin.formats import dtypes
 from nputwin.graph.dims import may_be_at_most, may_equal, symbol
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
-from nputwin.ops import functions as fn
-from nputwin.ops import static
-from nputwin.ops.checks import require
-from nputwin.ops.tensor import cast
+from nputwin.lang import functions as fn
+from nputwin.lang import static
+from nputwin.lang.checks import require
+from nputwin.lang.tensor import cast
 from tests.export.support import assert_alike, assert_lowers, core_model, numbers, on_onnx_runtime
 from tests.support import parse, refusal
 from tests.tosa.test_files import X as TOSA_INPUT

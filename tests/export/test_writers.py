@@ -10,11 +10,11 @@ from nputwin.export import lower_model
 from nputwin.export.writers import WRITERS
 from nputwin.formats import dtypes
 from nputwin.formats.floats import Rounding
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
+from nputwin.lang import functions as fn
+from nputwin.lang.tensor import apply, cast, emit
+from nputwin.library import conv, pooling, spatial
 from nputwin.ops.core import CORE
 from nputwin.ops.elementwise import OPERAND_KINDS
-from nputwin.ops.tensor import apply, cast, emit
 from tests.export.support import assert_lowers, core_model, numbers
 from tests.support import special_values
 
@@ -28,7 +28,7 @@ APPROXIMATE = {"exp", "log", "tanh", "erf", "sin", "cos"}
 
 def test_every_core_operator_has_a_writer_that_a_model_needs():
     # Broadcasts are left to their readers, and bands and packed complex numbers are AscendSiP's alone.
-    assert CORE.keys() - WRITERS.keys() == {
+    assert {name for name, op in CORE.items() if op.kind != "composite"} - WRITERS.keys() == {
         "call",
         "broadcast",
         "band_product",
@@ -162,8 +162,8 @@ def test_gathers_and_scatters_with_repeated_and_negative_indices(combine):
 @pytest.mark.parametrize(("depth", "groups"), [(4, 1), (2, 2), (1, 4)])
 def test_convolution_and_pooling(depth, groups):
     def layers(x, weights):
-        convolved = spatial.convolve(x, weights, [2, 1], [1, 2], [(1, 0), (2, 2)], groups)
-        return spatial.pool("maximum", convolved, [2, 2], [1, 2], [1, 1], [(0, 1), (1, 0)])
+        convolved = conv.convolve(x, weights, [2, 1], [1, 2], [(1, 0), (2, 2)], groups)
+        return pooling.pool("maximum", convolved, [2, 2], [1, 2], [1, 1], [(0, 1), (1, 0)])
 
     weights = numbers(3, 2, depth, 8)
     runs = (numbers(2, 7, 6, 4), weights), (numbers(1, 4, 9, 4), weights)
@@ -197,7 +197,7 @@ def _by_bytes(x, w):
 )
 def test_a_convolution_stays_whole_where_onnx_has_one(extents, kernel, groups, padding, types, prepare, written):
     def layer(x, w):
-        return spatial.convolve(*prepare(x, w), [2, 1, 1][: len(kernel)], [1, 2, 1][: len(kernel)], padding(x), groups)
+        return conv.convolve(*prepare(x, w), [2, 1, 1][: len(kernel)], [1, 2, 1][: len(kernel)], padding(x), groups)
 
     def codes(*shape, dtype):
         return np.random.default_rng(0).integers(-128, 128, shape).astype(dtype)  # every sum is exact

@@ -7,7 +7,7 @@ import pytest
 
 import nputwin
 from nputwin.formats import dtypes
-from nputwin.ops.tensor import cast
+from nputwin.lang.tensor import cast
 from tests.support import Lowering, assert_same_bits, refusal, special_values
 
 NARROW = [dtype for dtype in dtypes.BY_NAME.values() if dtype.format is not None]

@@ -5,7 +5,7 @@ A target is a module `target_NAME.py` in this folder, found by being there. It h
 - `SHARE`, its weight among the targets;
 - `seeds()`, which returns a list of valid examples, the same each time;
 - `case(random, examples, folder)`, which mutates an example and gives it to nputwin. `folder` is empty. The case
-  passes if it returns or raises `nputwin.Error`.
+  passes if it returns or raises a `nputwin.Error` that is no `InternalError`.
 """
 
 import contextlib
@@ -95,6 +95,8 @@ def run_case(target, seed, folder):
     ):
         try:
             target.case(random.Random(seed), examples, folder)
+        except nputwin.InternalError:
+            raise
         except nputwin.Error:
             return "refused"
         except _LongLoop:
@@ -115,7 +117,8 @@ def _work(target, seeds, connection, scratch):
         try:
             with tempfile.TemporaryDirectory(dir=scratch) as folder:
                 connection.send((run_case(target, seed, Path(folder)), None))
-        except Exception as error:
+        except Exception as raised:
+            error = raised.__cause__ or raised if isinstance(raised, nputwin.InternalError) else raised
             frames = traceback.extract_tb(error.__traceback__)
             last = next((x for x in reversed(frames) if "nputwin" in Path(x.filename).parts), frames[-1])
             text = "".join(traceback.format_exception(error, limit=-5, chain=False))

@@ -15,9 +15,9 @@ import safetensors.numpy
 from onnx import TensorProto, numpy_helper
 
 import nputwin
-from nputwin.compare.dumps.dump import open_dump
-from nputwin.compare.dumps.indexed import write_dump
-from nputwin.dialects.files import read_model
+from nputwin.compare.sources.dumps.dump import open_dump
+from nputwin.compare.sources.dumps.indexed import write_dump
+from nputwin.dialects.readers import read_model
 from nputwin.formats import dtypes
 from tests.compare import device_files
 from tests.fuzz import mutations

@@ -8,8 +8,9 @@ import flatbuffers
 import numpy as np
 
 import nputwin
-from nputwin.dialects.tosa import flatbuffer, schema
-from nputwin.dialects.tosa.flatbuffer import Enum, Scalar, Union, Vector
+from nputwin.dialects import flatbuffer
+from nputwin.dialects.flatbuffer import Enum, Scalar, Union, Vector
+from nputwin.dialects.tosa import schema
 from nputwin.tosa._evaluation import Evaluation, Verdict
 from tests.fuzz import harness, mutations
 from tests.tosa import writer

@@ -64,3 +64,20 @@ def test_each_kind_of_failure_is_reported_with_its_seed_and_the_run_goes_on():
     ]
     for seed, (line, fragments) in enumerate(zip(python("-c", _FAULTY), expected, strict=True)):
         assert line.startswith(f"{seed} ") and all(fragment in line for fragment in fragments), line
+
+
+_PLANTED = """
+import sys
+from nputwin.dialects.onnx.schema import dialect
+from tests.fuzz import harness, target_onnx
+
+for name in ("Add", "Mul", "Relu", "MatMul"):
+    for operator in dialect.operators[name]:
+        operator.inputs, operator.attributes  # the signature stays that of the real lowering
+        operator.function = lambda *inputs, **attributes: {}["planted"]
+print(*(failure.text for _, _, failure in harness.campaign(target_onnx, range(300)) if failure))
+"""
+
+
+def test_a_key_error_planted_in_a_lowering_fails_the_fuzzer():
+    assert "KeyError: 'planted'" in "\n".join(python("-c", _PLANTED))

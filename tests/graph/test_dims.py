@@ -4,7 +4,9 @@ import random
 import pytest
 
 from nputwin.graph import dims
-from nputwin.graph.dims import Assumptions, Bindings, Undecided, symbol
+from nputwin.graph.assumptions import Assumptions
+from nputwin.graph.bindings import Bindings
+from nputwin.graph.dims import Undecided, symbol
 
 a, b = symbol("a"), symbol("b")
 

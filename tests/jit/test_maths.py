@@ -5,7 +5,7 @@ import pytest
 import scipy.special
 
 from nputwin.jit.maths import IN_FLOAT64, ULP_BOUNDS
-from nputwin.ops.tensor import apply
+from nputwin.lang.tensor import apply
 from tests.support import Lowering, assert_same_bits, special_values
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -5,16 +5,16 @@ import pytest
 import torch
 
 import nputwin
-from nputwin.ops import functions as fn
-from nputwin.ops import neural
-from tests.support import Lowering, assert_same_bits, refusal
+from nputwin.lang import functions as fn
+from nputwin.library import activations
+from tests.support import Lowering, assert_same_bits, one_node, refusal
 
 pytestmark = pytest.mark.cpu_only
 
 
 def weights_of(q, k):
     hidden = fn.arange(k.shape[-2]) > fn.arange(q.shape[-2])[:, None]
-    return neural.softmax(fn.where(hidden, -np.inf, fn.matmul(q, fn.move_axis(k, -1, -2)) * 0.25), -1)
+    return activations.softmax(fn.where(hidden, -np.inf, fn.matmul(q, fn.move_axis(k, -1, -2)) * 0.25), -1)
 
 
 def attend(q, k, v):
@@ -59,7 +59,7 @@ def test_scores_that_are_read_across_rows_are_not_held_in_blocks():
 
 def test_a_fault_inside_the_chain_names_its_index():
     def biased(q, k, v, table, places):
-        return fn.matmul(neural.softmax(fn.matmul(q, fn.move_axis(k, -1, -2)) + fn.gather(table, places), -1), v)
+        return fn.matmul(activations.softmax(fn.matmul(q, fn.move_axis(k, -1, -2)) + fn.gather(table, places), -1), v)
 
     run, arrays = Lowering(biased), [*operands(5, 6), np.ones(4, np.float32), np.full((2, 3, 5, 6), 4)]
     assert run.kernels(*arrays) == ["attention"]
@@ -77,3 +77,26 @@ def test_a_long_causal_prompt_is_attended_in_parts_with_pytorchs_values(sparse_m
     actual = nputwin.npu.npu_prompt_flash_attention(q, k, v, scale_value=0.25, **options)
     expected = torch.nn.functional.scaled_dot_product_attention(q, k, v, visible, enable_gqa=True)
     torch.testing.assert_close(actual, expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize(("queries", "past", "key_heads"), [(300, 0, 4), (130, 77, 2), (1, 200, 1), (17, 0, 4)])
+def test_hidden_keys_are_skipped_with_the_same_bits(queries, past, key_heads, threads):
+    """A written-out mask promises nothing, so it is computed in full."""
+    random = np.random.default_rng(queries)
+    lengths = {"q": (4, queries), "k": (key_heads, queries), "v": (key_heads, queries)}
+    lengths |= {"past_k": (key_heads, past), "past_v": (key_heads, past)}
+    q, k, v, *pasts = (random.standard_normal((2, *shape, 16), np.float32) for shape in lengths.values())
+
+    def attended(mask, is_causal):
+        inputs = dict(zip(["q", "k", "v", "mask", "past_k", "past_v"], [q, k, v, mask, *pasts], strict=True))
+        shapes = {name: [None, x.shape[1], None, 16] for name, x in inputs.items() if name != "mask"}
+        model, feed = one_node("Attention", inputs, 3, opset=23, shapes=shapes, is_causal=is_causal)
+        session = nputwin.InferenceSession(model, threads=threads)
+        assert "attention" in session.explain(feed)
+        return session.run(None, feed)[0]
+
+    assert_same_bits(attended(None, 1), attended(np.tri(queries, past + queries, past, bool), 0))
+    if queries > 200:
+        v[:, :, -1] = np.nan
+        assert np.isfinite(attended(None, 1)[:, :, :100]).all()

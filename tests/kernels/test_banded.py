@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from nputwin.ops import functions as fn
-from nputwin.ops.banded import Band
-from nputwin.ops.tensor import emit
+from nputwin.lang import functions as fn
+from nputwin.lang.tensor import emit
+from nputwin.ops.blas2 import Band
 from tests import guard_pages
 from tests.support import Lowering, assert_same_bits
 

@@ -6,10 +6,10 @@ import pytest
 
 import nputwin
 from nputwin.formats import dtypes
-from nputwin.ops import functions as fn
-from nputwin.ops.tensor import constant
-from nputwin.passes.bytes import multiply_bytes
-from nputwin.runtime import compiled
+from nputwin.lang import functions as fn
+from nputwin.lang.tensor import constant
+from nputwin.passes.driver import optimise
+from nputwin.runtime.cpu import engine as compiled
 from tests.support import Lowering, assert_same_bits, one_node, parse
 
 ROWS, COLUMNS, DEPTHS = [0, 1, 2, 3, 4, 5, 6, 7, 143, 145], [0, 1, 15, 16, 17, 255, 257], [0, 1, 3, 4, 9, 1023, 1025]
@@ -115,7 +115,8 @@ def test_packed_weights_are_held_once():
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_bytes_are_moved_to_the_signed_type_that_arm_multiplies(dtype, monkeypatch):
-    monkeypatch.setattr(compiled, "multiply_bytes", lambda graph, *_: multiply_bytes(graph, dtypes.int8, 128))
+    on_arm = {"byte_input": dtypes.int8, "largest_byte_weight": 128}
+    monkeypatch.setattr(compiled, "optimise", lambda *arguments, **provided: optimise(*arguments, **provided | on_arm))
     x, weights = np.arange(256).astype(dtype).reshape(8, 32), np.arange(-128, 128, dtype=np.int8).reshape(32, 8)
     model, feed = one_node("MatMulInteger", {"x": x, "w": weights, "zero": np.array(7, dtype)}, constants="w")
     assert_same_bits(nputwin.InferenceSession(model).run(None, feed)[0], (x.astype(np.int32) - 7) @ weights)

@@ -6,10 +6,10 @@ import pytest
 import nputwin
 from nputwin.formats import dtypes
 from nputwin.jit.maths import ULP_BOUNDS
-from nputwin.ops import functions as fn
+from nputwin.lang import functions as fn
+from nputwin.lang.tensor import apply, broadcast, emit
 from nputwin.ops.core import CORE
 from nputwin.ops.elementwise import OPERAND_KINDS
-from nputwin.ops.tensor import apply, broadcast, emit
 from tests.support import Lowering, assert_same_bits, parse, refusal, special_values
 
 LENGTHS = [0, 1, 15, 16, 17, 31, 32, 33, 63, 64, 65, 100_003]

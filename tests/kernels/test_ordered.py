@@ -6,13 +6,16 @@ import torch
 
 import nputwin
 from nputwin.formats import dtypes
+from nputwin.graph.assumptions import Assumptions
+from nputwin.graph.bindings import Bindings
 from nputwin.graph.core import Value
-from nputwin.graph.dims import Assumptions, Bindings, symbol
+from nputwin.graph.dims import symbol
 from nputwin.graph.types import TensorType
-from nputwin.ops import functions as fn
-from nputwin.ops.tensor import Tensor
-from nputwin.ops.trace import Trace
-from nputwin.passes.rounds import sort_in_rounds
+from nputwin.lang import functions as fn
+from nputwin.lang.tensor import Tensor
+from nputwin.lang.trace import Trace
+from nputwin.passes.cuda.topk_by_max import topk_by_max
+from nputwin.passes.driver import optimise
 from nputwin.runtime.runner import make_engine
 from tests.support import Lowering, assert_same_bits, refusal, special_values
 
@@ -58,7 +61,7 @@ def test_rounds_of_maxima_find_the_same_places(descending):
     with trace.active():
         trace.graph.inputs = [Value(TensorType(dtypes.float32, (symbol("rows"), symbol("length"))))]
         trace.graph.outputs = [fn.argsort(Tensor(trace.graph.inputs[0]), 1, descending, 16).value]
-    graph = sort_in_rounds(trace.graph)
+    graph = optimise(trace.graph, [topk_by_max], strict=True)
     assert "argsort" not in [node.op for node in graph.nodes]
     (found,) = make_engine("compiled", 1).prepare(graph).bind(Bindings({"rows": 40, "length": 21})).run([x], [None])
     assert_same_bits(found, first_places(x, descending, 16))
@@ -95,4 +98,4 @@ def test_a_scatter_out_of_range_is_refused(index, engine):
 def test_each_is_compiled():
     ranks = Lowering(lambda x: fn.scatter(x, fn.cumulative_sum(x, 0), fn.argsort(x)))
     assert set(ranks.kernels(np.ones(100, np.float32))) == {"scan", "sort", "scatter"}
-    assert set(Lowering(lambda x: fn.argsort(x, count=3)).kernels(np.ones(100, np.float32))) == {"top"}
+    assert set(Lowering(lambda x: fn.argsort(x, count=3)).kernels(np.ones(100, np.float32))) == {"top_k"}

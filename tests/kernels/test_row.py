@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import scipy.special
 
-from nputwin.ops import functions as fn
-from nputwin.ops import neural
+from nputwin.lang import functions as fn
+from nputwin.library import activations, norms
 from tests.support import Lowering, assert_same_bits
 
 LENGTHS = [0, 1, 2, 15, 16, 17, 31, 32, 33, 255, 256, 257, 4095, 4096, 4097]
@@ -41,7 +41,7 @@ def test_a_long_sum_keeps_its_last_terms():
 
 @pytest.mark.parametrize("axes", [(2,), (1,), (1, 2)])
 def test_softmax_matches_scipy(axes):
-    softmax = Lowering(lambda x: neural.softmax(x, axes))
+    softmax = Lowering(lambda x: activations.softmax(x, axes))
     for length in LENGTHS[1:]:
         x = np.random.default_rng(length).standard_normal((2, 7, length), np.float32) * 5
         # A score is rounded when the maximum is taken off, which moves its exponential by |difference| half-ulps.
@@ -51,7 +51,7 @@ def test_softmax_matches_scipy(axes):
 def test_a_residual_sum_and_its_norm_are_one_step_with_three_results():
     def add_and_norm(x, y):
         total = x + y
-        normed, _, rstd = neural.standardise(total, -1, 1e-5)
+        normed, _, rstd = norms.standardise(total, -1, 1e-5)
         return total, rstd, normed
 
     x, y = np.random.default_rng(0).standard_normal((2, 9, 100), np.float32)

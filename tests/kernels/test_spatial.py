@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from nputwin.ops import spatial
-from nputwin.ops.spatial import channels_first, channels_last
-from nputwin.ops.tensor import constant
+from nputwin.lang.tensor import constant
+from nputwin.library import conv, pooling, spatial
+from nputwin.library.spatial import channels_first, channels_last
 from tests.support import Lowering, assert_same_bits
 
 F = torch.nn.functional
@@ -26,7 +26,7 @@ def test_padding_adds_and_cuts(engine):
 @pytest.mark.parametrize("size", [2, 3, 6])
 def test_max_pooling_ignores_the_padding(size, engine):
     def pool(x):
-        return channels_first(spatial.pool("maximum", channels_last(x), [size] * 2, [2, 1], [1, 1], [(1, 1)] * 2))
+        return channels_first(pooling.pool("maximum", channels_last(x), [size] * 2, [2, 1], [1, 1], [(1, 1)] * 2))
 
     x = small_integers(2, 19, 9, 8) - 9
     assert_same_bits(Lowering(pool, engine)(x), F.max_pool2d(torch.from_numpy(x), size, (2, 1), 1).numpy())
@@ -53,7 +53,7 @@ def test_convolution_matches_pytorch(channels, outputs, kernel, stride, dilation
     def convolve(x, w=None):
         w = (constant(weights) if w is None else w).transpose(*range(2, rank + 2), 1, 0)
         options = ([stride] * rank, [dilation] * rank, [(padding, padding)] * rank, groups)
-        return channels_first(spatial.convolve(channels_last(x), w, *options))
+        return channels_first(conv.convolve(channels_last(x), w, *options))
 
     stored, given = Lowering(convolve, engine), Lowering(convolve, engine)
     for batch, *extents in [(2, 15, 14, 5), (1, 7, 3, 3)]:
@@ -68,7 +68,7 @@ def test_convolution_matches_pytorch(channels, outputs, kernel, stride, dilation
 def test_transposed_convolution_matches_pytorch(stride, dilation, padding, extra, engine):
     def convolve(x, w):
         options = ([stride] * 2, [dilation] * 2, [(padding, padding - extra)] * 2)
-        return channels_first(spatial.convolve_transposed(channels_last(x), w.transpose(2, 3, 0, 1), *options))
+        return channels_first(conv.convolve_transposed(channels_last(x), w.transpose(2, 3, 0, 1), *options))
 
     x, w = small_integers(2, 3, 6, 5), small_integers(3, 4, 3, 2)
     expected = F.conv_transpose2d(torch.from_numpy(x), torch.from_numpy(w), None, stride, padding, extra, 1, dilation)

@@ -6,8 +6,8 @@ import torch
 
 import nputwin
 from nputwin.formats import dtypes
-from nputwin.ops import spatial
-from nputwin.ops.tensor import cast, constant
+from nputwin.lang.tensor import cast, constant
+from nputwin.library import conv
 from tests.support import Lowering, assert_same_bits, one_node
 
 pytestmark = pytest.mark.cpu_only
@@ -17,7 +17,7 @@ _random = np.random.default_rng(0)
 
 
 def convolution(weights, before=lambda x: x, **options):
-    return Lowering(lambda x: spatial.convolve(before(x), constant(weights), [1, 1], [1, 1], [(1, 1)] * 2), **options)
+    return Lowering(lambda x: conv.convolve(before(x), constant(weights), [1, 1], [1, 1], [(1, 1)] * 2), **options)
 
 
 def expected(x, weights):

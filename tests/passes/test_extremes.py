@@ -2,8 +2,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from nputwin.ops import functions as fn
-from nputwin.ops.tensor import widen
+from nputwin.lang import functions as fn
+from nputwin.lang.tensor import widen
 from tests.support import Lowering, assert_same_bits, special_values
 
 

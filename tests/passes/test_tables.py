@@ -4,9 +4,9 @@ import pytest
 import scipy.special
 
 from nputwin.formats import dtypes
-from nputwin.ops import functions as fn
-from nputwin.ops import neural
-from nputwin.ops.tensor import cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.tensor import cast, round_to, widen
+from nputwin.library import activations
 from tests.support import Lowering, assert_same_bits
 
 pytestmark = [pytest.mark.cpu_only, pytest.mark.filterwarnings("ignore::RuntimeWarning")]
@@ -15,8 +15,8 @@ pytestmark = [pytest.mark.cpu_only, pytest.mark.filterwarnings("ignore::RuntimeW
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
 def test_a_table_gives_the_bits_that_computing_gives_for_every_code(dtype):
     x, narrow = np.arange(1 << 16, dtype=np.uint16).view(dtype)[::-1], dtypes.as_dtype(dtype)
-    gelu = Lowering(lambda x: round_to(neural.gelu(widen(x)), narrow))
-    assert_same_bits(gelu(x), Lowering(lambda x: cast(neural.gelu(x), narrow))(x.astype(np.float32)))
+    gelu = Lowering(lambda x: round_to(activations.gelu(widen(x)), narrow))
+    assert_same_bits(gelu(x), Lowering(lambda x: cast(activations.gelu(x), narrow))(x.astype(np.float32)))
 
 
 def test_functions_that_differ_in_a_number_or_mix_two_tensors_keep_their_own_values():

@@ -20,7 +20,7 @@ from nputwin.jit.scheduler import MOST_SHARES
 from nputwin.jit.target import X86_LEVELS, Target, x86_level
 from nputwin.kernels.family import Callee
 from nputwin.kernels.gemm.micro import Multiply
-from nputwin.runtime import compiled
+from nputwin.runtime.cpu import engine as compiled
 from tests.support import assert_same_bits, one_node, parse
 
 CONFIG = llama.Config(layers=2, heads=4, key_value_heads=2, head_size=24, longest=256)
@@ -85,11 +85,11 @@ def test_each_target_gets_its_own_registers(target, register, absent, monkeypatc
     def collect(plan, engine):
         for launch in (step.launch for step in plan.steps):
             routines.update([launch.routine, *(w.routine for w in launch.tiling.words if isinstance(w, Callee))])
-        raise NotImplementedError
+        raise nputwin.Unsupported("this machine cannot run it")
 
     monkeypatch.setattr(compiled, "host_target", lambda: target)
     monkeypatch.setattr(compiled, "LinkedPlan", collect)
-    with pytest.raises(NotImplementedError):
+    with pytest.raises(nputwin.Unsupported):
         nputwin.InferenceSession(llama.build(CONFIG, WEIGHTS, np.float16)).run(
             None, llama.first_feed(CONFIG, TOKENS, "f2")
         )
@@ -110,7 +110,7 @@ def test_each_target_gets_its_own_registers(target, register, absent, monkeypatc
 def test_each_target_gets_its_own_integer_product(triple, features, instructions):
     target = Target(f"{triple}-unknown-linux-gnu", "generic", features)
     for instruction, dtype, layout in zip(
-        instructions, (dtypes.int16, target.byte_input), ("pairs", "quads"), strict=False
+        instructions, (dtypes.int16, target.byte_input), ("int16x2", "int8x4"), strict=False
     ):
         function = Multiply(dtypes.int32, dtype, dtypes.int32, True, layout).emit(target)
         assert re.search(instruction, compiler.compile_function(function, assembly=True).decode())

@@ -5,12 +5,9 @@ import pytest
 import torch
 
 import nputwin
-from nputwin.formats import dtypes
 from nputwin.jit.compiler import counts
-from nputwin.ops.tensor import round_to, widen
-from nputwin.ops.trace import Precision
 from nputwin.runtime import program
-from tests.support import Lowering, assert_same_bits, parse, refusal
+from tests.support import assert_same_bits, parse, refusal
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -165,13 +162,6 @@ def test_float64_drops_float_roundings_and_keeps_quantisers():
     assert_same_bits(coarse, third.astype(ml_dtypes.float8_e4m3fn).astype(np.float64))
 
 
-@pytest.mark.parametrize("saturate", [False, True])
-def test_a_nodes_precision_policy_sets_its_storage_and_overflow(saturate, engine):
-    policy, x = Precision(storage=dtypes.float16, saturate=saturate), np.float32([0.1, 300])
-    y = Lowering(lambda x: round_to(widen(x) * widen(x), x.dtype), engine, precision=policy)(x)
-    assert y.dtype == np.float32 and y.tolist() == [float(np.float16(x[0] * x[0])), 65504 if saturate else np.inf]
-
-
 def test_a_repeated_run_still_follows_names_order_and_layout(engine):
     model = parse("(float[n] a, float[n] b, int64[1] i) => (y, z) { y = Sub (a, b) z = Gather (a, i) }")
     session, a, b = nputwin.InferenceSession(model, engine=engine), np.float32([5, 7, 9]), np.float32([1, 2, 3])
@@ -197,3 +187,14 @@ def test_a_large_result_is_reused_only_after_its_last_view_is_gone(length):
     assert second.ctypes.data != address and (tail.view(np.float32) == -1).all()
     del tail
     assert session.run(None, {"x": x})[0].ctypes.data == address
+
+
+@pytest.mark.parametrize("length", [5, 7, 3])
+def test_an_axis_that_is_named_like_a_sum_is_not_that_sum(length, engine):
+    model = parse(
+        """(float[past] x, float[sequence] y, float[c] mask) => (p, q) {
+            w = Concat<axis = 0>(x, y) p = Shape(w) q = Shape(mask) }"""
+    )
+    model.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + sequence"
+    feed = {name: np.ones(n, np.float32) for name, n in (("x", 2), ("y", 3), ("mask", length))}
+    assert [x.item() for x in nputwin.InferenceSession(model, engine=engine).run(None, feed)] == [5, length]

@@ -149,7 +149,7 @@ def test_an_operator_that_no_output_needs_still_counts(engine, tmp_path):
 
 @pytest.mark.parametrize("op", ["CONV2D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D"])
 def test_sums_that_cannot_be_proved_safe_match_arm_with_strides_and_padding(op, tmp_path, monkeypatch):
-    monkeypatch.setattr("nputwin.dialects.tosa.products._INT32_MAX", 0)
+    monkeypatch.setattr("nputwin.dialects.tosa.conv_matmul._INT32_MAX", 0)
     random, is_depthwise = np.random.default_rng(0), op == "DEPTHWISE_CONV2D"
     shapes = (2, 5, 4, 3), (3, 2, 3, 2) if is_depthwise else (6, 3, 2, 3)
     inputs = [*(random.integers(-128, 128, shape, np.int8) for shape in shapes), ints(7), ZERO + 3, ZERO - 9]

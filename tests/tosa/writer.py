@@ -5,8 +5,8 @@ import json
 import flatbuffers
 import numpy as np
 
+from nputwin.dialects.flatbuffer import Enum, Scalar, Union, Vector
 from nputwin.dialects.tosa import schema
-from nputwin.dialects.tosa.flatbuffer import Enum, Scalar, Union, Vector
 from nputwin.dialects.tosa.tensors import HELD_AS
 
 _SLOTS = {"i": "Int32", "I": "Uint32", "Q": "Uint64", "B": "Uint8", "?": "Bool"}

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from nputwin.cli.output import printable
-from nputwin.compare.dumps.npy import read_npy
-from nputwin.compare.dumps.stored import reading
+from nputwin.compare.sources.dumps.npy import read_npy
+from nputwin.compare.sources.dumps.stored import reading
 from nputwin.errors import Error, InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.tosa._bounds import with_bounds

@@ -14,7 +14,7 @@ from nputwin.cli import options
 from nputwin.cli.inputs import graph_of, read_inputs
 from nputwin.cli.output import print_json, print_table
 from nputwin.cli.profile import print_report, report, write_trace
-from nputwin.dialects.files import read_model
+from nputwin.dialects.readers import read_model
 from nputwin.errors import InvalidInput
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
@@ -22,7 +22,7 @@ from nputwin.formats.dtypes import Array
 from nputwin.graph.limits import require_memory
 from nputwin.graph.types import PartialType
 from nputwin.jit.pool import available_threads
-from nputwin.runtime.profile import profile
+from nputwin.runtime.profiling.timing import profile
 from nputwin.runtime.session import InferenceSession
 
 

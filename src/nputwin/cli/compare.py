@@ -11,21 +11,22 @@ from nputwin.cli import options, samples
 from nputwin.cli.inputs import read_inputs
 from nputwin.cli.output import print_json, print_table, printable
 from nputwin.cli.sample_files import Shared
-from nputwin.compare import front, report, wording
-from nputwin.compare.dumps import atc
-from nputwin.compare.dumps.names import Names
-from nputwin.compare.dumps.stored import reading
-from nputwin.compare.observations import gather_inputs
+from nputwin.compare import api
+from nputwin.compare.interpreter import Stepper
 from nputwin.compare.prediction import keep_dtype_list, predict
+from nputwin.compare.report import page, wording
 from nputwin.compare.results import Prediction, Result, Row
-from nputwin.compare.samples import Sample, Summary, file_digests, model_digest
-from nputwin.compare.stepping import Stepper
-from nputwin.dialects.custom import load_plugins
-from nputwin.dialects.files import read_model
+from nputwin.compare.sources.dumps import atc
+from nputwin.compare.sources.dumps.names import Names
+from nputwin.compare.sources.dumps.stored import reading
+from nputwin.compare.sources.observations import gather_inputs
+from nputwin.datasets.samples import Sample, Summary, file_digests, model_digest
+from nputwin.dialects.plugins import load_plugins
+from nputwin.dialects.readers import read_model
 from nputwin.errors import InvalidInput
 from nputwin.files import create, json_bytes, write_files
 from nputwin.formats.dtypes import as_dtype
-from nputwin.ops.trace import Precision
+from nputwin.formats.precision import Precision
 
 _MOST_ROWS = 10
 
@@ -67,14 +68,14 @@ class _Job:
 
     def identity(self) -> object:
         other = self.against
-        if other is not None and other not in front.RUNTIMES:
+        if other is not None and other not in api.RUNTIMES:
             other = model_digest(read_model(other))
         atc_graph = self.atc_graph and file_digests(self.atc_graph)
         return ["compare", self.shared.identity(), other, self.storage, self.saturate, atc_graph]
 
     def load(self) -> samples.Work:
         precision = _precision(self.storage, self.saturate)
-        front.check_options(self.against or "", precision, self.atc_graph, self.against is None)
+        api.check_options(self.against or "", precision, self.atc_graph, self.against is None)
         load_plugins(self.shared.plugins)
         stepper = Stepper(read_model(self.shared.model))
         given = self.shared.given(stepper.graph)
@@ -85,7 +86,7 @@ class _Job:
         def work(sample: Sample, folder: Path) -> Summary:
             against = self.against or str(sample.path)
             inputs = given if self.against is None else self.shared.with_sample(sample.path, stepper.graph, given)
-            result = front.prepare(stepper, against, inputs, precision, self.atc_graph).run(against)
+            result = api.prepare(stepper, against, inputs, precision, self.atc_graph).run(against)
             whole = result.as_json()
             create(folder / "result.json", json_bytes(whole, 2))
             return {"first_fault": whole["first_fault"], "verdict": wording.headline(result)}
@@ -124,8 +125,8 @@ def compare(
         for flag, path in (("--html", html), ("--csv", csv), ("--extract", extract), ("--keep-dtype", keep_dtype)):
             if path:
                 raise InvalidInput(f"{flag} is for one sample, so give it without --samples")
-        if against is not None and against not in front.RUNTIMES:
-            if not front.is_model(second := Path(against).expanduser()):
+        if against is not None and against not in api.RUNTIMES:
+            if not api.is_model(second := Path(against).expanduser()):
                 raise InvalidInput(
                     "with --samples, --against is a runtime or a model; without it, each sample is a dump"
                 )
@@ -149,15 +150,15 @@ def compare(
     written: dict[Path, str] = {}
     result: Result
     if against is not None:
-        comparison = front.prepare(stepper, against, given, precision, atc_graph)
+        comparison = api.prepare(stepper, against, given, precision, atc_graph)
         result = comparison.run(against)
         if extract and result.faults:
-            front.extract(comparison, result.faults[0], extract)
+            api.extract(comparison, result.faults[0], extract)
     else:
         assert precision.storage is not None
         result = predict(stepper, gather_inputs(stepper.graph, given, None), precision.storage, saturate)
         written |= {keep_dtype: keep_dtype_list(result)} if keep_dtype else {}
-    written |= {path: render(result) for path, render in ((html, report.html_page), (csv, report.csv_table)) if path}
+    written |= {path: render(result) for path, render in ((html, page.html_page), (csv, page.csv_table)) if path}
     contents = {path: text.encode("utf-8", "backslashreplace") for path, text in written.items()}
     write_files(contents, "the report", makes_folders=True)
     if as_json:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from nputwin.compare.dumps.npy import file_name, held_type, numbered_name, write_npy
+from nputwin.compare.sources.dumps.npy import file_name, held_type, numbered_name, write_npy
 from nputwin.files import staging_in
 from nputwin.formats.dtypes import Array, DType
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from nputwin.compare.dumps.archives import ARCHIVES
-from nputwin.compare.dumps.dump import open_dump
-from nputwin.compare.dumps.folders import read_pb
-from nputwin.compare.dumps.names import Names
-from nputwin.compare.dumps.npy import is_npy, narrowed, read_npy
-from nputwin.compare.dumps.stored import reading
+from nputwin.compare.sources.dumps.archives import ARCHIVES
+from nputwin.compare.sources.dumps.dump import open_dump
+from nputwin.compare.sources.dumps.folders import read_pb
+from nputwin.compare.sources.dumps.names import Names
+from nputwin.compare.sources.dumps.npy import is_npy, narrowed, read_npy
+from nputwin.compare.sources.dumps.stored import reading
 from nputwin.dialects.foreign import file_type
 from nputwin.errors import InvalidInput
 from nputwin.formats import dtypes

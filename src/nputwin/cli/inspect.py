@@ -9,11 +9,11 @@ import typer
 from nputwin.cli import options
 from nputwin.cli.output import print_json, print_table
 from nputwin.dialects import registry
-from nputwin.dialects.custom import load_plugins
-from nputwin.dialects.files import read_model
-from nputwin.dialects.inference import infer_types
+from nputwin.dialects.plugins import load_plugins
+from nputwin.dialects.readers import read_model
 from nputwin.errors import Error, Unsupported
 from nputwin.graph.types import PartialType
+from nputwin.lowering.inference import infer_types
 
 
 class Target(StrEnum):
@@ -38,7 +38,7 @@ def inspect(
     types = {name: PartialType() for node in graph.nodes for name in node.outputs} | inferred
     findings = []
     if target is not None:
-        from nputwin.dialects.ascend.auditing import audit  # a dialect is imported only when it is needed
+        from nputwin.dialects.ascend.device.auditing import audit  # a dialect is imported only when it is needed
 
         findings = [finding._asdict() for finding in audit(calls, types, graph.constants)]
 

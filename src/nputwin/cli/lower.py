@@ -7,7 +7,7 @@ import typer
 
 from nputwin.cli import options
 from nputwin.cli.output import print_json, print_table
-from nputwin.dialects.custom import load_plugins
+from nputwin.dialects.plugins import load_plugins
 
 
 def lower(

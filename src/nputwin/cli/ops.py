@@ -2,7 +2,7 @@
 
 from nputwin.cli import options
 from nputwin.cli.output import print_json, print_table
-from nputwin.dialects.custom import load_plugins
+from nputwin.dialects.plugins import load_plugins
 from nputwin.dialects.registry import all_dialects
 
 

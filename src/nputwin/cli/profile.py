@@ -8,7 +8,7 @@ from typing import Any
 from nputwin.cli.output import print_table
 from nputwin.files import json_bytes, write_files
 from nputwin.jit import peaks
-from nputwin.runtime.profile import Cost, Run, Step
+from nputwin.runtime.profiling.timing import Cost, Run, Step
 
 
 def report(costs: Sequence[Cost], run: Run, threads: int) -> dict[str, Any]:

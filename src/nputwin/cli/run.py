@@ -13,8 +13,8 @@ from nputwin.cli.files import write_outputs
 from nputwin.cli.inputs import graph_of, read_inputs
 from nputwin.cli.output import print_json, print_table, printable
 from nputwin.cli.sample_files import Shared
-from nputwin.compare.dumps.indexed import write_dump
-from nputwin.compare.samples import Sample, Summary, sweep
+from nputwin.compare.sources.dumps.indexed import write_dump
+from nputwin.datasets.samples import Sample, Summary, sweep
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.graph.source import SourceGraph

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from nputwin.cli.inputs import assigned_files, read_inputs, read_named
-from nputwin.compare.observations import refuse_unknown_inputs
-from nputwin.compare.samples import file_digests, model_digest
-from nputwin.dialects.files import read_model
+from nputwin.compare.sources.observations import refuse_unknown_inputs
+from nputwin.datasets.samples import file_digests, model_digest
+from nputwin.dialects.readers import read_model
 from nputwin.graph.source import SourceGraph
 
 

@@ -11,9 +11,10 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Protocol
 
-from nputwin.cli import cluster
 from nputwin.cli.output import printable
-from nputwin.compare.samples import (
+from nputwin.compare.report.wording import counted, listed
+from nputwin.datasets import cluster
+from nputwin.datasets.samples import (
     FORMAT_VERSION,
     Sample,
     Summary,
@@ -23,7 +24,6 @@ from nputwin.compare.samples import (
     stored_or_made,
     sweep,
 )
-from nputwin.compare.wording import counted, listed
 from nputwin.errors import Error, InvalidInput
 from nputwin.files import staging_in
 from nputwin.graph.limits import within_resources

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nputwin.compare.error_model.rounding import coarsest, limits_of, rounded
 from nputwin.compare.metrics import errors_of, index_of
 from nputwin.compare.results import Cause
-from nputwin.compare.rounding import coarsest, limits_of, rounded
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array, DType

@@ -9,9 +9,8 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from nputwin.compare.dumps.npy import held_type
+from nputwin.compare.sources.dumps.npy import held_type
 from nputwin.dialects import registry
-from nputwin.dialects.inference import infer_types
 from nputwin.errors import InvalidInput, Unsupported
 from nputwin.export import lower_model
 from nputwin.export.files import create_model
@@ -21,6 +20,7 @@ from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
+from nputwin.lowering.inference import infer_types
 
 _PRODUCER = "nputwin case"
 _DATA = "test_data_set_0"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nputwin.compare.rounding import limits_of
+from nputwin.compare.error_model.rounding import limits_of
 from nputwin.formats.dtypes import Array, DType
 
 BLOCK = 10_000

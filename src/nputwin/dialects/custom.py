@@ -1,11 +1,7 @@
 """Operators that users define."""
 
 import functools
-import os
-import re
-import runpy
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from nputwin.dialects.operator import Dialect, Function, Operator
@@ -14,13 +10,11 @@ from nputwin.errors import Error, InvalidInput, InvalidModel
 from nputwin.formats.dtypes import Array, as_dtype
 from nputwin.graph.dims import Expression, Undecided, may_be_at_most
 from nputwin.graph.types import TensorType
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import RuleBroken, require
-from nputwin.ops.tensor import Tensor
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import RuleBroken, require
+from nputwin.lang.tensor import Tensor
 
 DIALECTS: dict[str, Dialect] = {}
-
-_LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll)$", re.IGNORECASE)
 
 
 def custom_op(domain: str, name: str, *, infer: Callable[..., Any] | None = None) -> Callable[[Function], Function]:
@@ -50,39 +44,6 @@ def register(domain: str, name: str, lowering: Callable[..., Any]) -> None:
         if _origin(earlier.function) != _origin(lowering):
             raise InvalidInput(f"{domain}::{name} is already registered, by {_origin(earlier.function)}")
     dialect.operators[name] = [Operator(dialect, name, lowering, since=0)]
-
-
-def load_plugins(paths: Iterable[str | os.PathLike[str]]) -> None:
-    """Load installed packages' operators, and then these Python files and shared libraries."""
-    if isinstance(paths, str | os.PathLike):
-        raise InvalidInput(f"plugins must be a list of paths, not the single path {str(paths)!r}")
-    _load_entry_points()
-    for path in map(os.fsdecode, paths):
-        with _loading(path):
-            if _LIBRARY.search(path):
-                from nputwin.dialects.tosa.library import load_library  # it imports this module
-
-                load_library(path)
-            else:
-                runpy.run_path(path, run_name=os.path.realpath(path))
-
-
-@functools.cache
-def _load_entry_points() -> None:
-    from importlib.metadata import entry_points  # slow to import
-
-    for entry in entry_points(group="nputwin.operators"):
-        with _loading(f"entry point {entry.name} = {entry.value}"):
-            entry.load()
-
-
-@contextmanager
-def _loading(plugin: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        cause = error if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        raise InvalidInput(f"{plugin}: the plug-in failed to load: {cause}") from error
 
 
 def _origin(function: Callable[..., Any]) -> str:

@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -26,19 +26,24 @@ from nputwin.graph.core import Value
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
 
-if TYPE_CHECKING:
-    from nputwin.dialects.registry import Call
-
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def import_definitions(package: str, path: Sequence[str]) -> None:
     """Import every module of a dialect's package, which registers its operators."""
-    for module in pkgutil.iter_modules(path):
-        import_module(f"{package}.{module.name}")
+    for module in pkgutil.walk_packages(path, f"{package}."):
+        import_module(module.name)
 
 
 TypeRule = Callable[..., Sequence[PartialType]]
+
+
+class Call(NamedTuple):
+    """A node with its definition and its checked attributes."""
+
+    node: SourceNode
+    operator: "Operator"
+    attributes: dict[str, Any]
 
 
 @dataclass(eq=False)
@@ -46,12 +51,14 @@ class Subgraph:
     """A graph attribute with its nodes bound. It is called on whatever its caller has: tensors, arrays or types."""
 
     graph: SourceGraph
-    calls: list["Call"]
+    calls: list[Call]
     constants: dict[str, Value]
     evaluate: Callable[[Sequence[Any]], list[Any]] | None = None
     inputs: Sequence[PartialType] = ()
     outputs: Sequence[PartialType] = ()
     """With `inputs`, what the type rule's last call found."""
+    check_as_declared: Callable[[], object] | None = None
+    """For a type rule: raises `InvalidModel` if the graph does not suit the types that it declares for its inputs."""
 
     def __call__(self, *arguments: Any) -> list[Any]:
         assert self.evaluate is not None

@@ -3,10 +3,10 @@
 from nputwin.dialects.onnx.schema import dtype_of
 from nputwin.dialects.operator import Dialect, Subgraph
 from nputwin.formats import dtypes
-from nputwin.ops import neural
-from nputwin.ops.attention import attended, scores_of
-from nputwin.ops.checks import may_match, require, require_choice, require_dtype
-from nputwin.ops.tensor import Tensor, cast, common_dtype, round_to, widen
+from nputwin.lang.checks import may_match, require, require_choice, require_dtype
+from nputwin.lang.tensor import Tensor, cast, common_dtype, round_to, widen
+from nputwin.library import activations
+from nputwin.library.attention import qk_scores, weighted_values
 
 dialect = Dialect("preview", ("ai.onnx.preview",))
 
@@ -33,9 +33,9 @@ def flex_attention(
 ) -> Tensor:
     require_dtype(dtypes.FLOATS, q=q)
     common_dtype(q, k, v)
-    scores = scores_of(q, k, scale)
+    scores = qk_scores(q, k, scale)
     precision = dtype_of(softmax_precision) if softmax_precision else scores.dtype
     require_choice(dtypes.FLOATS, softmax_precision=precision)
-    weights = neural.softmax(widen(_modified(cast(scores, precision), score_mod, "score_mod")), -1)
+    weights = activations.softmax(widen(_modified(cast(scores, precision), score_mod, "score_mod")), -1)
     weights = _modified(cast(weights, precision), prob_mod, "prob_mod")
-    return round_to(attended(cast(weights, scores.dtype), k, v), q.dtype)
+    return round_to(weighted_values(cast(weights, scores.dtype), k, v), q.dtype)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
 
 from nputwin.dialects import custom
-from nputwin.dialects.operator import Dialect, Operator, Subgraph
+from nputwin.dialects.operator import Call, Dialect, Operator, Subgraph
 from nputwin.errors import Error, Unsupported
 from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Value
@@ -28,14 +27,6 @@ _MODULES = {
 _OUT_OF_SCOPE = ("ai.onnx.ml", "ai.onnx.training", "ai.onnx.preview.training")
 # The weights of these operators are reordered for one processor's vectors, and the file does not say which.
 _FOR_ONE_PROCESSOR = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
-
-
-class Call(NamedTuple):
-    """A node with its definition and its checked attributes."""
-
-    node: SourceNode
-    operator: Operator
-    attributes: dict[str, Any]
 
 
 def _load(module: str) -> Dialect:
@@ -70,17 +61,17 @@ def bind_graph(graph: SourceGraph) -> Subgraph:
     return Subgraph(graph, resolve(graph.nodes_for(graph.outputs)), constant_values(graph.constants))
 
 
-def _with_nested(nodes: Sequence[SourceNode]) -> Iterator[SourceNode]:
+def with_nested(nodes: Sequence[SourceNode]) -> Iterator[SourceNode]:
     for node in nodes:
         yield node
         for graph in node.subgraphs.values():
-            yield from _with_nested(graph.nodes_for(graph.outputs))
+            yield from with_nested(graph.nodes_for(graph.outputs))
 
 
 def unregistered(nodes: Sequence[SourceNode]) -> list[str]:
     """A line for each operator among these nodes that has no definition."""
     missing: dict[str, list[SourceNode]] = {}
-    for node in _with_nested(nodes):
+    for node in with_nested(nodes):
         if find(node) is None:
             missing.setdefault(f"{node.domain or 'ai.onnx'}::{node.op_type}", []).append(node)
     lines = [

@@ -12,10 +12,10 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType, as_dtype
 from nputwin.graph.dims import Shape, may_equal
-from nputwin.ops import functions as fn
-from nputwin.ops import neural
-from nputwin.ops.checks import RuleBroken, require
-from nputwin.ops.tensor import Operand, Tensor, apply, as_tensor, cast, constant, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import RuleBroken, require
+from nputwin.lang.tensor import Operand, Tensor, apply, as_tensor, cast, constant, round_to, widen
+from nputwin.library import activations
 
 
 class TensorSpec:
@@ -207,7 +207,7 @@ _UFUNCS: dict[str, Callable[..., Tensor]] = {
     "power": _power,
     "remainder": _remainder,
     "floor_divide": _floor_divide,
-    "expit": _on_floats(_rounded(neural.sigmoid)),
+    "expit": _on_floats(_rounded(activations.sigmoid)),
     "matmul": _rounded(fn.matmul),
 }
 

@@ -5,9 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from nputwin.dialects.registry import Call
+from nputwin.dialects.operator import Call
 from nputwin.errors import Unsupported
-from nputwin.export import arithmetic, conversions, moves, reductions  # noqa: F401 (they fill WRITERS)
+from nputwin.export import (
+    arithmetic,  # noqa: F401 (they fill WRITERS)
+    conversions,  # noqa: F401 (they fill WRITERS)
+    data_movement,  # noqa: F401 (they fill WRITERS)
+    reductions,  # noqa: F401 (they fill WRITERS)
+)
 from nputwin.export.builder import Builder, Wire, element_type
 from nputwin.export.cases import Cases, Fork, find_cases, graphs
 from nputwin.export.extents import extent, extents

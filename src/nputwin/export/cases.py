@@ -8,16 +8,16 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
-from nputwin.dialects.lowering import as_error, lower
-from nputwin.dialects.registry import Call
+from nputwin.dialects.operator import Call
 from nputwin.errors import Error, InvalidModel, Unsupported
-from nputwin.export.convolutions import whole_convolution
+from nputwin.export.convolutions import CONVOLUTIONS
 from nputwin.formats.dtypes import Array
-from nputwin.graph.core import Graph, Value
-from nputwin.graph.dims import Assumptions, Dim, Expression, Undecided, never_negative, symbol
-from nputwin.ops.checks import RuleBroken
-from nputwin.ops.trace import Trace
-from nputwin.passes.rewrite import live_nodes
+from nputwin.graph.assumptions import Assumptions
+from nputwin.graph.core import Graph, Value, structure_key
+from nputwin.graph.dims import Dim, Expression, Undecided, never_negative, symbol
+from nputwin.lang.trace import Trace
+from nputwin.lowering.driver import lower
+from nputwin.passes.driver import optimise
 
 _MOST_ATTEMPTS = 2000
 
@@ -107,17 +107,15 @@ def find_cases(
         if next(attempts) == _MOST_ATTEMPTS:
             raise Unsupported("its lowering depends on too many dynamic extents; fix some of them in the model")
         answers = _Answers(script, joins)
-        trace = Trace(answers, read_input, convolve=whole_convolution)
+        trace = Trace(answers, read_input, composites=["convolution"])
         found: Cases | None = None
         undecided: Question | None = None
         try:
             with trace.active():
-                try:
-                    trace.graph.outputs = list(lower(call, values).values())
-                except RuleBroken as broken:
-                    failures.append(as_error(broken, InvalidModel, call, values))
-                else:
-                    found = Graph(list(values.values()), live_nodes(trace.graph), trace.graph.outputs)
+                trace.graph.outputs = list(lower(call, values).values())
+            found = optimise(Graph(list(values.values()), trace.graph.nodes, trace.graph.outputs), CONVOLUTIONS, True)
+        except InvalidModel as error:
+            failures.append(error)
         except Undecided:
             if isinstance(answers.open, Expression):
                 raise Unsupported(f"it needs {answers.open} as a number, which the model must fix") from None
@@ -147,8 +145,7 @@ def _fork(question: Question, yes: Cases | None, no: Cases | None) -> Cases | No
 def _signature(cases: Cases) -> object:
     if isinstance(cases, Fork):
         return cases.question, _signature(cases.yes), _signature(cases.no)
-    used = [value for node in cases.nodes for value in node.inputs] + cases.outputs
-    return str(cases), [x.data.tobytes() for x in used if x.data is not None and x not in cases.inputs]
+    return structure_key(cases)
 
 
 def graphs(cases: Cases) -> Iterator[Graph]:

@@ -10,26 +10,28 @@ from nputwin.formats.dtypes import DType
 from nputwin.graph.core import Node, Value
 from nputwin.graph.dims import Shape
 from nputwin.graph.types import TensorType
-from nputwin.ops import spatial
+from nputwin.lang.tensor import Tensor, cast, emit
+from nputwin.library import spatial
 from nputwin.ops.core import CORE, define
-from nputwin.ops.tensor import Tensor, cast, emit
+from nputwin.passes.composites import inline_composites
+from nputwin.passes.driver import rule
+from nputwin.passes.patterns import Any, Op
+from nputwin.passes.qdq import pads_with_zeros
 
 
-def whole_convolution(
-    x: Tensor,
-    weights: Tensor,
-    strides: Sequence[int],
-    dilations: Sequence[int],
-    padding: spatial.Padding,
-    groups: int,
-    shape: Shape,
+@rule(Op("convolution", Any("x"), Any("weights")))
+def as_onnx_conv(
+    x: Tensor, weights: Tensor, strides: Sequence[int], dilations: Sequence[int], groups: int, shape: Shape
 ) -> Tensor | None:
-    """`spatial.convolve`, whose result has this shape; or None, for what `Conv` and `ConvInteger` do not take."""
+    """None for what `Conv` and `ConvInteger` do not take."""
     if x.rank < 3 or 0 in weights.shape or not (x.dtype is dtypes.float32 or x.dtype.is_integer):
         return None
-    amounts = [pair[side] for side in (0, 1) for pair in padding]
-    if not all(isinstance(amount, int) and amount >= 0 for amount in amounts):
-        x, amounts = spatial.pad(x, [(0, 0), *padding, (0, 0)]), [0] * len(amounts)
+    amounts, maker = [0] * 2 * (x.rank - 2), x.value.producer
+    if maker is not None and pads_with_zeros(maker):
+        first, *pairs, last = maker.attributes["amounts"]
+        found = [pair[side] for side in (0, 1) for pair in pairs]
+        if first == last == (0, 0) and all(isinstance(amount, int) for amount in found):
+            x, amounts = Tensor(maker.inputs[0]), found
     operands, zeros = [x, weights], []
     if x.dtype.is_integer:
         spans = [_with_zero(_span(each.value)) for each in operands]
@@ -41,7 +43,10 @@ def whole_convolution(
     image, filters = spatial.channels_first(operands[0]), operands[1].transpose(-1, -2, *range(x.rank - 2))
     options = {"strides": tuple(strides), "dilations": tuple(dilations), "pads": tuple(amounts), "group": groups}
     result = {"dtype": dtypes.int32 if zeros else x.dtype, "shape": (shape[0], shape[-1], *shape[1:-1])}
-    return spatial.channels_last(emit("convolution", image, filters, zeros=tuple(zeros), **result, **options))
+    return spatial.channels_last(emit("onnx_conv", image, filters, zeros=tuple(zeros), **result, **options))
+
+
+CONVOLUTIONS = [as_onnx_conv, inline_composites]
 
 
 def _with_zero(span: tuple[int, int]) -> tuple[int, int]:
@@ -72,13 +77,13 @@ def _result(x: TensorType, w: TensorType, *, dtype: DType, shape: Shape, **attri
     return TensorType(dtype, shape)
 
 
-@define("convolution", "other", _result)
+@define("onnx_conv", "other", _result)
 def _never_run(*operands: object, **attributes: object) -> None:
     """Only a graph that is being written has this operator, and there only shapes are computed."""
     raise Unsupported("a shape depends on the result of a convolution")
 
 
-@writes("convolution")
+@writes("onnx_conv")
 def _convolution(
     op: Builder, node: Node, x: Wire, w: Wire, *, zeros: tuple[int, ...], dtype: DType, shape: Shape, **options: object
 ) -> Wire:

@@ -8,7 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped,unused-ignore]
 from onnx import helper, numpy_helper
 
-from nputwin.dialects.files import read_model
+from nputwin.dialects.readers import read_model
 from nputwin.errors import Error, InvalidModel, Unsupported
 from nputwin.export import standard
 from nputwin.export.builder import Builder

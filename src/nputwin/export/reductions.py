@@ -4,7 +4,7 @@ import math
 
 from nputwin.errors import Unsupported
 from nputwin.export.builder import Builder, Wire
-from nputwin.export.moves import ordered
+from nputwin.export.data_movement import ordered
 from nputwin.export.writers import carrier, widely, writes
 from nputwin.formats import dtypes
 from nputwin.graph.core import Node

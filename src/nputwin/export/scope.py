@@ -10,7 +10,6 @@ import onnx
 from onnx import numpy_helper
 
 from nputwin.dialects import registry
-from nputwin.dialects.inference import infer_types
 from nputwin.errors import InvalidModel, Unsupported
 from nputwin.export import standard
 from nputwin.export.body import Body
@@ -18,6 +17,7 @@ from nputwin.export.builder import Builder
 from nputwin.graph.core import Value
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
+from nputwin.lowering.inference import infer_types
 
 
 class Scope:
@@ -45,7 +45,7 @@ class Scope:
         try:
             yield
         except Unsupported as error:
-            self.refusals.append(f"{node}: {error}")
+            self.refusals.append(f"{node}: {str(error).removeprefix(f'{node}: ')}")
 
     def _lower_nodes(self, declared: Mapping[str, PartialType]) -> None:
         """Types come from our own inference, and from ONNX's or the file's where that finds no rank."""

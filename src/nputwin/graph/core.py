@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 from nputwin.formats.dtypes import Array, DType
-from nputwin.graph.dims import Shape
+from nputwin.graph.dims import Expression, Shape
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import TensorType
 
 
 class Value:
-    """A tensor: a node's output, a constant (it has `data`), or else an input."""
+    """A tensor: a node's output, a constant (it has `data`, or a function that makes it), or else an input.
 
-    __slots__ = ("__weakref__", "_stored", "producer", "type")
+    A graph owns its nodes, and a value does not keep its producer alive. So graphs hold no reference cycles, and
+    weights are freed as soon as their session is.
+    """
 
-    def __init__(self, type: TensorType, producer: Node | None = None, data: Array | None = None) -> None:
-        self.type, self.producer = type, producer
-        self._stored: Array | Callable[[], Array] | None = data
+    __slots__ = ("__weakref__", "_producer", "_stored", "type")
+
+    def __init__(
+        self, type: TensorType, producer: Node | None = None, data: Array | Callable[[], Array] | None = None
+    ) -> None:
+        self.type, self._stored = type, data
+        self._producer = None if producer is None else weakref.ref(producer)
+
+    @property
+    def producer(self) -> Node | None:
+        return None if self._producer is None else self._producer()
 
     @property
     def is_constant(self) -> bool:
@@ -27,7 +38,7 @@ class Value:
 
     @property
     def data(self) -> Array | None:
-        """A constant that was released and is wanted after all is rebuilt, and then kept."""
+        """A constant that is made on demand, or was released and is wanted after all, is then kept."""
         if callable(stored := self._stored):
             self._stored = stored = stored().reshape(tuple(map(int, self.shape)))
         return stored
@@ -48,8 +59,10 @@ class Value:
         return str(self.type)
 
 
-@dataclass(eq=False, repr=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Node:
+    """An attribute may be a `Graph`: the body of a composite, which reads only its own inputs and constants."""
+
     op: str
     inputs: tuple[Value, ...]
     attributes: dict[str, Any]
@@ -60,8 +73,12 @@ class Node:
     def output(self) -> Value:
         return self.outputs[0]
 
+    @property
+    def body(self) -> Graph | None:
+        return self.attributes.get("body")
 
-@dataclass
+
+@dataclass(eq=False)
 class Graph:
     inputs: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
@@ -79,3 +96,44 @@ class Graph:
             attributes = "".join(f", {name}={value}" for name, value in node.attributes.items())
             lines.append(f"  {listed(node.outputs)}: {node.output} = {node.op}({operands}{attributes})")
         return "\n".join([*lines, f"  return {listed(self.outputs)}"])
+
+
+def live_nodes(graph: Graph) -> list[Node]:
+    """The nodes that the outputs depend on, in order."""
+    needed, nodes = set(graph.outputs), []
+    for node in reversed(graph.nodes):
+        if not needed.isdisjoint(node.outputs):
+            nodes.append(node)
+            needed.update(node.inputs)
+    return nodes[::-1]
+
+
+def exact_key(item: Any) -> Any:
+    """A key for attributes that is equal only if they mean the same.
+
+    Neither `==` nor `repr` will do: the first joins 0.0 with -0.0, and the second an axis named "a + b" with a sum.
+    """
+    kind = type(item)
+    if kind is int:
+        return item
+    if kind is tuple or kind is list:
+        return (*map(exact_key, item),)
+    if kind is dict:
+        return (*[(name, exact_key(value)) for name, value in item.items()],)
+    return kind, item.hex() if isinstance(item, float) else item.key if kind is Expression else item
+
+
+def structure_key(graph: Graph) -> object:
+    """A key that is equal only for graphs that compute the same. It holds the elements of their constants."""
+    numbers = {value: number for number, value in enumerate(graph.inputs)}
+
+    def operand(value: Value) -> object:
+        if value in numbers or value.data is None:
+            return numbers.setdefault(value, len(numbers))
+        return value.dtype, value.shape, value.data.tobytes()
+
+    steps = []
+    for node in graph.nodes:
+        types = [(x.dtype, exact_key(x.shape), operand(x)) for x in node.outputs]
+        steps.append((node.op, exact_key(node.attributes), *map(operand, node.inputs), *types))
+    return *steps, *map(operand, graph.outputs)

@@ -1,4 +1,4 @@
-"""Symbolic extents: integer polynomials in a canonical form, and what is assumed about them.
+"""Symbolic extents: integer polynomials in a canonical form.
 
 A lowering may compare extents as it would integers. Where algebra cannot answer, the `Assumptions` in force
 answer from the extents of the run at hand and record a guard; the plan then serves every later run that
@@ -8,8 +8,7 @@ meets its guards. Outside `Assumptions`, `==` compares the expressions themselve
 from __future__ import annotations
 
 import math
-import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
@@ -18,14 +17,12 @@ from typing import Any, NamedTuple, TypeAlias
 Dim: TypeAlias = "int | Expression"
 Shape: TypeAlias = tuple[Dim, ...]
 
-_FUNCTIONS: dict[str, Callable[[int, int], int]] = {"floordiv": operator.floordiv, "min": min, "max": max}
-
 
 class Undecided(Exception):
     """The answer depends on extents or data that only a run will bring."""
 
 
-class _Atom(NamedTuple):
+class Atom(NamedTuple):
     """A symbol, or a function of two extents. Atoms with one key are the same."""
 
     key: str
@@ -43,7 +40,7 @@ class Expression:
 
     __slots__ = ("atoms", "key", "terms")
 
-    def __init__(self, terms: _Terms, atoms: Mapping[str, _Atom]) -> None:
+    def __init__(self, terms: _Terms, atoms: Mapping[str, Atom]) -> None:
         self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         self.atoms = {key: atoms[key] for factors in terms for key in factors}
         self.key = "+".join(f"{coefficient}{''.join(factors)}" for factors, coefficient in self.terms.items())
@@ -136,23 +133,23 @@ def _terms(dim: Dim) -> _Terms:
     return {(): dim} if isinstance(dim, int) else dim.terms
 
 
-def _polynomial(terms: _Terms, atoms: Mapping[str, _Atom]) -> Dim:
+def _polynomial(terms: _Terms, atoms: Mapping[str, Atom]) -> Dim:
     terms = {factors: coefficient for factors, coefficient in terms.items() if coefficient}
     return Expression(terms, atoms) if any(terms) else terms.get((), 0)
 
 
-def _atom(atom: _Atom) -> Expression:
+def from_atom(atom: Atom) -> Expression:
     return Expression({(atom.key,): 1}, {atom.key: atom})
 
 
 def symbol(name: str, may_be_negative: bool = False) -> Expression:
-    return _atom(_Atom(f"<{'~' * may_be_negative}{name!r}>", name, may_be_negative))
+    return from_atom(Atom(f"<{'~' * may_be_negative}{name!r}>", name, may_be_negative))
 
 
 @lru_cache(maxsize=4096, typed=True)
 def _call(function: str, a: Dim, b: Dim, may_be_negative: bool) -> Expression:
     keys = ",".join(x.key if isinstance(x, Expression) else str(x) for x in (a, b))
-    return _atom(_Atom(f"{function}({keys})", f"{function}({a}, {b})", may_be_negative, function, (a, b)))
+    return from_atom(Atom(f"{function}({keys})", f"{function}({a}, {b})", may_be_negative, function, (a, b)))
 
 
 def _floordiv(a: Dim, b: Dim) -> Dim:
@@ -219,11 +216,21 @@ def round_up(a: Dim, multiple: Dim) -> Dim:
     return ceil_div(a, multiple) * multiple
 
 
+def select(flag: Dim, if_set: Dim, otherwise: Dim) -> Dim:
+    """One of two extents, by a flag from `is_at_most`."""
+    return otherwise + flag * (if_set - otherwise)
+
+
+def is_at_most(a: Dim, b: Dim) -> Dim:
+    """`a <= b` as an extent that is 1 or 0, with no guard."""
+    return minimum(maximum(b - a + 1, 0), 1)
+
+
 def product(dims: Iterable[Dim]) -> Dim:
     return math.prod(dims)
 
 
-def _fold(dim: Expression, value_of: Callable[[_Atom], Any]) -> Any:
+def fold(dim: Expression, value_of: Callable[[Atom], Any]) -> Any:
     total = 0
     for factors, term in dim.terms.items():
         for key in factors:
@@ -232,80 +239,26 @@ def _fold(dim: Expression, value_of: Callable[[_Atom], Any]) -> Any:
     return total
 
 
-class Bindings:
-    """Numbers for symbols. `default` stands in for a symbol that has none."""
-
-    def __init__(self, numbers: Mapping[str, int], default: int | None = None) -> None:
-        self._numbers, self._default = numbers, default
-        self._known: dict[str, int] = {}
-
-    def __call__(self, dim: Dim) -> int:
-        if isinstance(dim, int):
-            return dim
-        number = self._known.get(dim.key)
-        if number is None:
-            number = self._known[dim.key] = _fold(dim, self._value_of)
-        return number
-
-    def shape(self, shape: Shape) -> tuple[int, ...]:
-        return tuple(map(self, shape))
-
-    def _value_of(self, atom: _Atom) -> int:
-        number = self._known.get(atom.key)
-        if number is None:
-            if atom.arguments:
-                a, b = map(self, atom.arguments)
-                number = 0 if atom.function == "floordiv" and b == 0 else _FUNCTIONS[atom.function](a, b)
-            else:
-                number = self._numbers[atom.name] if self._default is None else self._default
-            self._known[atom.key] = number
-        return number
-
-
-@lru_cache(maxsize=4096, typed=True)
-def estimate(dim: Dim) -> int:
-    """A typical size, for choices that affect speed alone. It does not depend on any run."""
-    return Bindings({}, default=64)(dim)
-
-
 def substitute(dim: Dim, replacements: Mapping[str, Dim]) -> Dim:
     """Replace atoms, given by key."""
 
-    def value_of(atom: _Atom) -> Dim:
+    def value_of(atom: Atom) -> Dim:
         if atom.key in replacements:
             return substitute(replacements[atom.key], replacements)
         if not atom.arguments:
-            return _atom(atom)
+            return from_atom(atom)
         a, b = (substitute(argument, replacements) for argument in atom.arguments)
         return {"min": minimum, "max": maximum, "floordiv": _floordiv}[atom.function](a, b)
 
     if isinstance(dim, int) or not any(key in dim.key for key in replacements):
         return dim
-    return _fold(dim, value_of)
+    return fold(dim, value_of)
 
 
-class Guard(NamedTuple):
-    """`dim` is zero (or, for the other relation, not negative) exactly if `expected`."""
+class Prover:
+    """Answers questions about extents by algebra alone. An open one takes its default, or raises `Undecided`."""
 
-    dim: Expression
-    relation: str
-    expected: bool
-
-    def holds(self, bindings: Bindings) -> bool:
-        number = bindings(self.dim)
-        return (number == 0 if self.relation == "zero" else number >= 0) == self.expected
-
-
-class Assumptions:
-    """Answers questions about extents while a graph is lowered, and records what the answers rest on.
-
-    `hints` holds each symbol's number in the run at hand. Without hints, as when a model is loaded, an open
-    question takes the default that it came with, or raises `Undecided`.
-    """
-
-    def __init__(self, hints: dict[str, int] | None = None) -> None:
-        self.hints = hints
-        self.guards: dict[tuple[str, str], Guard] = {}
+    def __init__(self) -> None:
         self.replacements: dict[str, Dim] = {}
 
     @contextmanager
@@ -325,10 +278,7 @@ class Assumptions:
             return dim == 0
         if never_negative(dim - 1) or never_negative(-dim - 1):
             return False
-        answer = self._decide(dim, "zero", default)
-        if answer and self.hints is not None:
-            self._eliminate_a_symbol(dim)
-        return answer
+        return self._decide(dim, "zero", default)
 
     def is_nonnegative(self, dim: Dim, default: bool | None = None) -> bool:
         dim = self.simplify(dim)
@@ -346,37 +296,25 @@ class Assumptions:
         return min(a, b, key=lambda dim: 0 if isinstance(dim, int) else len(dim.key))
 
     def pin(self, dim: Dim) -> int:
-        if self.hints is None:
-            raise Undecided
-        number = Bindings(self.hints)(dim)
-        self.is_zero(dim - number)
-        return number
+        raise Undecided
 
     def _decide(self, dim: Expression, relation: str, default: bool | None) -> bool:
-        if self.hints is None:
-            if default is None:
-                raise Undecided
-            return default
-        answer = Guard(dim, relation, True).holds(Bindings(self.hints))
-        self.guards.setdefault((dim.key, relation), Guard(dim, relation, answer))
-        return answer
-
-    def _eliminate_a_symbol(self, zero: Expression) -> None:
-        """Solve `zero == 0` for a symbol, so that extents known to be equal are also written alike."""
-        for factors, coefficient in reversed(zero.terms.items()):
-            if len(factors) == 1 and abs(coefficient) == 1 and not (atom := zero.atoms[factors[0]]).arguments:
-                solution = _atom(atom) - zero * coefficient
-                recurs = isinstance(solution, Expression) and atom.key in solution.key
-                if not recurs and (atom.may_be_negative or never_negative(solution)):
-                    self.replacements[atom.key] = solution
-                    return
+        if default is None:
+            raise Undecided
+        return default
 
 
-_CURRENT: ContextVar[Assumptions | None] = ContextVar("assumptions", default=None)
+_CURRENT: ContextVar[Prover | None] = ContextVar("prover", default=None)
+_ALGEBRA = Prover()
 
 
-def _in_force() -> Assumptions:
-    return _CURRENT.get() or Assumptions()
+def _in_force() -> Prover:
+    return _CURRENT.get() or _ALGEBRA
+
+
+def same_shape(shape: Sequence[Dim], other: Sequence[Dim]) -> bool:
+    """Whether the shapes are equal as written, which needs no guard."""
+    return len(shape) == len(other) and all(a is b or is_literal(a - b, 0) for a, b in zip(shape, other, strict=True))
 
 
 def may_equal(a: Dim, b: Dim) -> bool:

@@ -1,14 +1,18 @@
 """The kernel families. Each says which groups it `supports`, and `tile`s them into launches of its routines."""
 
-from nputwin.kernels import attention, banded, dot, gather, gemm, map, row
+from nputwin.graph.core import Node
+from nputwin.kernels import blas2, dot, gather, gemm, map, row, winograd
 from nputwin.kernels.family import Kernels
-from nputwin.kernels.ordered import scan, scatter, sort, top
-from nputwin.kernels.winograd import Winograd
+from nputwin.kernels.ordered import scan, scatter, sort, top_k
 
-_ANCHORS = {"matmul": True} | dict.fromkeys(["dot", "band_product", "band_update", "scan", "argsort", "scatter"], False)
+_FAMILIES = (map, gather, row, winograd, gemm, dot, blas2, scan, top_k, sort, scatter)
+_WITH_EPILOGUE = ("matmul", "convolution")
+_ALONE = ("dot", "band_product", "band_update", "scan", "argsort", "scatter")
 
 
 def cpu_kernels(strict: bool, runs_once: bool = False) -> Kernels:
-    """Transforming weights takes longer than a single run gains from it."""
-    products = (gemm,) if runs_once else (Winograd(strict), gemm)
-    return Kernels((map, gather, row, *products, dot, banded, scan, top, sort, scatter), _ANCHORS, attention)
+    def takes_whole(node: Node) -> bool:
+        """Transforming weights takes longer than a single run gains from it."""
+        return not runs_once and winograd.takes(node, strict)
+
+    return Kernels(_FAMILIES, dict.fromkeys(_WITH_EPILOGUE, True) | dict.fromkeys(_ALONE, False), takes_whole)

@@ -1,21 +1,26 @@
 """What a kernel family answers: whether it supports a group, and how that work is tiled and launched."""
 
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Container, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from nputwin.errors import Error
 from nputwin.formats import dtypes
-from nputwin.formats.dtypes import DType
-from nputwin.graph.core import Value
-from nputwin.graph.dims import Bindings, Dim
+from nputwin.formats.dtypes import Array, DType
+from nputwin.graph.bindings import Bindings
+from nputwin.graph.core import Node, Value
+from nputwin.graph.dims import Dim
+from nputwin.graph.types import TensorType
 from nputwin.jit.compiler import Routine
 from nputwin.jit.function import Function, Index
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector
 from nputwin.kernels.group import Access, Group
+
+Named = TypeVar("Named", bound=Any)
 
 
 class Word(NamedTuple):
@@ -69,6 +74,10 @@ class Tiling:
     def words_for(self, dims: Sequence[Dim]) -> tuple[Word, ...]:
         return tuple(map(self.word, dims))
 
+    def named(self, sizes: Named) -> Named:
+        """A named tuple of extents, as the same of words."""
+        return type(sizes)(*map(self.word, sizes))
+
     def stride(self, stride: Dim, compiled_in: Sequence[int] = (0,)) -> Word | int:
         return stride if isinstance(stride, int) and stride in compiled_in else self.word(stride)
 
@@ -91,6 +100,30 @@ class Launch(NamedTuple):
     """For each thread; aligned to a cache line."""
 
 
+class PackedWeights(Value):
+    """Constants in the order in which a kernel reads them. Tiling only describes them, and linking packs them.
+
+    If they hold every element of `source`, `unpack` gives those back, so that weights are held once.
+    """
+
+    __slots__ = ("_source", "_unpack")
+
+    def __init__(
+        self,
+        type: TensorType,
+        pack: Callable[[], Array],
+        source: Value | None = None,
+        unpack: Callable[[Array], Array] | None = None,
+    ) -> None:
+        super().__init__(type, data=pack)
+        self._source, self._unpack = source, unpack
+
+    def pack(self, still_read: Container[Value]) -> None:
+        data, source, self._source = self.data, self._source, None
+        if data is not None and source is not None and self._unpack is not None and source not in still_read:
+            source.release(partial(self._unpack, data))
+
+
 @dataclass
 class Machine:
     """What tiling may depend on. `packed` holds rearranged weights, which a session's plans share while they live."""
@@ -111,23 +144,14 @@ class Family(Protocol):
     def tile(self, group: Group, machine: Machine) -> list[Launch]: ...
 
 
-class ChainFamily(Protocol):
-    """A family that runs several groups as one step."""
-
-    NAME: str
-
-    def supports(self, groups: Sequence[Group]) -> str | None: ...
-
-    def tile(self, groups: Sequence[Group], machine: Machine) -> list[Launch]: ...
-
-
 class Kernels(NamedTuple):
     """What a device can compile."""
 
     families: tuple[Family, ...]
     anchors: Mapping[str, bool]
     """The core operators that a family computes whole, and whether it fuses the elementwise work after them."""
-    chain: ChainFamily | None = None
+    takes_whole: Callable[[Node], bool] = lambda node: False
+    """Whether a composite is one of those anchors. Any other is inlined."""
 
 
 class TiledFunction(Function):
@@ -141,6 +165,9 @@ class TiledFunction(Function):
 
     def fail(self, fault: Word, found: Vector) -> None:
         raise NotImplementedError
+
+    def read_named(self, words: Named) -> Named:
+        return type(words)(*map(self.read, words))
 
     def number(self, word: Word | int) -> Index:
         return word if isinstance(word, int) else self.read(word)

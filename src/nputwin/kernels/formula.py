@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 from nputwin.errors import Error
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
+from nputwin.graph.bindings import Bindings
 from nputwin.graph.core import Node
-from nputwin.graph.dims import Bindings, Shape
+from nputwin.graph.dims import Shape
 from nputwin.kernels.arithmetic import OPERATIONS
 from nputwin.kernels.family import Address, Fault, Tiling, Word
 from nputwin.kernels.group import Access, Group, Term
+from nputwin.ops.data_movement import index_out_of_range
 from nputwin.ops.elementwise import broken_check, literal
-from nputwin.ops.moves import index_out_of_range
 
 _VECTOR_STRIDES = (0, 1, -1, 2)
 """Strides along the vectorised axis that have faster code than any other."""
@@ -114,7 +115,7 @@ def describe(group: Group, tiling: Tiling, vector_axis: int) -> Formula:
 def _broken_check(node: Node | None, found: int, bindings: Bindings) -> Error:
     assert node is not None
     found = found % 2**64 if node.output.dtype is dtypes.uint64 else found
-    return broken_check(node.attributes["rule"], found)._at(str(node.source or ""))
+    return broken_check(found, **node.attributes)._at(str(node.source or ""))
 
 
 def bad_index(node: Node | None, extent: Access | None, found: int, bindings: Bindings) -> Error:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from nputwin.graph.dims import estimate
+from nputwin.graph.bindings import estimate
 from nputwin.jit.function import Function, Strip
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, select

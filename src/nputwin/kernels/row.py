@@ -8,12 +8,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from nputwin.graph import dims
+from nputwin.graph.core import Value
 from nputwin.graph.dims import is_literal
 from nputwin.jit.function import Function, Index
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_most
-from nputwin.kernels.family import Kernel, Launch, Machine, Tiling, Word
+from nputwin.kernels.family import Address, Kernel, Launch, Machine, Tiling, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
 from nputwin.kernels.loops import (
@@ -44,12 +45,12 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     return [_tile(group, machine.threads)]
 
 
-def tile_by_rows(group: Group) -> Launch:
-    """With a task for each row, in order."""
-    return _tile(group, None)
+def tile_by_rows(group: Group, limit: Value | None) -> Launch:
+    """With a task for each row, in order. `limit` holds one int64, at which a task cuts its row short."""
+    return _tile(group, None, limit)
 
 
-def _tile(group: Group, threads: int | None) -> Launch:
+def _tile(group: Group, threads: int | None, limit: Value | None = None) -> Launch:
     group, tiling = group.coalesced(), Tiling()
     outer, inner = group.extents[: -group.inner], group.extents[-group.inner :]
     across = lanes_take_rows(group)
@@ -61,7 +62,16 @@ def _tile(group: Group, threads: int | None) -> Launch:
     is_block = not across and inner[-1] in _BLOCKS
     strips = 2 if is_block else 1 if across else strips_at_once(formula, group.extents)
     extents = (*tiling.words_for(inner[:-1]), tiling.stride(inner[-1], _BLOCKS if is_block else ()))
-    routine = Row(formula, blocks, extents, tiling.word(length), across, strips, is_large(tiling, group))
+    routine = Row(
+        formula,
+        blocks,
+        extents,
+        tiling.word(length),
+        across,
+        strips,
+        is_large(tiling, group),
+        tiling.address(limit, 0) if limit else None,
+    )
     return Launch(routine, tiling, tasks, cycles, length * saved)
 
 
@@ -85,10 +95,13 @@ class Row:
     across: bool
     strips: int
     large: Word
+    limit: Address | None
 
     def emit(self, target: Target) -> Function:
         k, formula = Kernel(target), self.formula
         passes, extents = passes_of(formula, not self.across), [k.index(k.number(n)) for n in self.inner_extents]
+        if self.limit is not None:
+            extents[-1] = at_most(extents[-1], k.pointer(self.limit).load())
         saved: dict[int, Pointer] = {}
         offset_bytes: Index = 0
         for number in (number for sweep in passes for number in sweep.saves):

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from nputwin.dialects.inference import infer_types
 from nputwin.dialects.nnrt.operations import LONGEST_LIST, OPERATIONS, Operation, dialect
 from nputwin.dialects.nnrt.tensors import DATA_TYPES, Declared, Node
 from nputwin.dialects.registry import constant_values, resolve
@@ -18,6 +17,7 @@ from nputwin.errors import LimitExceeded
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.types import PartialType
+from nputwin.lowering.inference import infer_types
 from nputwin.nnrt.enums import refusal, require, with_return_codes
 from nputwin.nnrt.model import Model
 from nputwin.nnrt.validation import require_within_limit

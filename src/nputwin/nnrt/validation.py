@@ -7,8 +7,8 @@ from typing import Any
 from nputwin.dialects.nnrt.operations import LONGEST_LIST, Operation
 from nputwin.dialects.nnrt.tensors import Declared
 from nputwin.formats.dtypes import DType
+from nputwin.lang.checks import RuleBroken, one_of
 from nputwin.nnrt.enums import TensorType, refusal, require
-from nputwin.ops.checks import RuleBroken, one_of
 
 _MOST_BYTES = 2**32 - 1
 

@@ -3,12 +3,12 @@
 They take NumPy arrays or CPU torch tensors, and return the kind that their first argument is.
 """
 
-from nputwin.npu import activations, attention, experts, norms, products, quantisers, vision
+from nputwin.npu import activations, attention, experts, matmul, norms, quantisers, vision
 from nputwin.npu.activations import *  # noqa: F403
 from nputwin.npu.attention import *  # noqa: F403
 from nputwin.npu.experts import *  # noqa: F403
+from nputwin.npu.matmul import *  # noqa: F403
 from nputwin.npu.norms import *  # noqa: F403
-from nputwin.npu.products import *  # noqa: F403
 from nputwin.npu.quantisers import *  # noqa: F403
 from nputwin.npu.vision import *  # noqa: F403
 
@@ -17,7 +17,7 @@ __all__ = [
     *attention.__all__,
     *experts.__all__,
     *norms.__all__,
-    *products.__all__,
+    *matmul.__all__,
     *quantisers.__all__,
     *vision.__all__,
 ]

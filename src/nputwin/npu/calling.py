@@ -7,7 +7,7 @@ from typing import Any
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array, as_dtype
 from nputwin.runtime.arrays import as_array
-from nputwin.runtime.single import call_operator
+from nputwin.runtime.single_op import call_operator
 
 
 def call(caller: str, op_type: str, inputs: dict[str, Any], outputs: int, **attributes: Any) -> list[Array]:

@@ -1,5 +1,5 @@
-"""The core operators, and the NumPy-like language in which lowerings are written."""
+"""The core operators: each has a type rule and a NumPy reference."""
 
-from nputwin.ops import banded, complexes, elementwise, moves, opaque, reductions
+from nputwin.ops import blas2, complexes, data_movement, elementwise, opaque, reductions, subgraphs
 
-__all__ = ["banded", "complexes", "elementwise", "moves", "opaque", "reductions"]
+__all__ = ["blas2", "complexes", "data_movement", "elementwise", "opaque", "reductions", "subgraphs"]

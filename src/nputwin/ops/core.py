@@ -1,20 +1,24 @@
 """The table of core operators: each has a type rule and a NumPy reference."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from nputwin.errors import Error
 from nputwin.formats.dtypes import Array
-from nputwin.graph.core import Node, Value
+from nputwin.graph.core import Graph, Node, Value, live_nodes
 from nputwin.graph.dims import Dim, map_dims
 from nputwin.graph.limits import require_memory
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import TensorType
 
-Kind = Literal["source", "elementwise", "view", "other"]
-"""A source has no inputs; a view rearranges its input's indices and computes nothing."""
+Kind = Literal["source", "elementwise", "view", "composite", "other"]
+"""A source has no inputs; a view rearranges its input's indices and computes nothing.
+
+A composite stands for several core operators, which passes leave whole so that the planner can choose its kernel.
+"""
 
 
 class CoreOp(NamedTuple):
@@ -50,6 +54,8 @@ def make_node(op: str, inputs: Sequence[Value], attributes: dict[str, Any], sour
 def evaluate(node: Node, operands: Sequence[Array], extent_of: Callable[[Dim], int] = int) -> list[Array]:
     """Run a node's reference. The results may be views of the operands."""
     attributes = {name: map_dims(item, extent_of) for name, item in node.attributes.items()}
+    if node.body is not None:
+        attributes["body"] = partial(interpret, node.body, extent_of=extent_of)
     try:
         if CORE[node.op].kind != "view" or node.op == "reshape":  # which may have to copy
             require_memory(sum(extent_of(x.type.size) * x.dtype.itemsize for x in node.outputs), "a result needs")
@@ -58,3 +64,51 @@ def evaluate(node: Node, operands: Sequence[Array], extent_of: Callable[[Dim], i
     except Error as error:
         raise error._at(str(node.source or "")) from error.__cause__
     return [np.asarray(result) for result in (results if isinstance(results, list) else [results])]
+
+
+def interpret(graph: Graph, inputs: Sequence[Array], extent_of: Callable[[Dim], int] = int) -> list[Array]:
+    """Run a graph's references, holding only the arrays that are still to be read. The results may be views."""
+    arrays = {x: np.asarray(array, x.dtype.numpy) for x, array in zip(graph.inputs, inputs, strict=True)}
+
+    def array_of(value: Value) -> Array:
+        return arrays[value] if value.data is None else value.data
+
+    last_reader = {value: node for node in graph.nodes for value in node.inputs} | dict.fromkeys(graph.outputs)
+    for node in graph.nodes:
+        arrays.update(zip(node.outputs, evaluate(node, list(map(array_of, node.inputs)), extent_of), strict=True))
+        for value in node.inputs:
+            if last_reader[value] is node:
+                arrays.pop(value, None)
+    return list(map(array_of, graph.outputs))
+
+
+def beneath_views(value: Value) -> Value:
+    while (node := value.producer) is not None and CORE[node.op].kind == "view":
+        value = node.inputs[0]
+    return value
+
+
+def is_stored(value: Value) -> bool:
+    """Whether it is a constant or a literal, or a view of one."""
+    node = (value := beneath_views(value)).producer
+    return value.is_constant or (node is not None and node.op == "literal")
+
+
+def copy_nodes(nodes: Iterable[Node], renamed: dict[Value, Value]) -> list[Node]:
+    """Copies that read what `renamed` gives in place of its keys. It gains an entry for each of their results."""
+    copies = []
+    for old in nodes:
+        inputs, attributes = tuple([renamed.get(x, x) for x in old.inputs]), old.attributes
+        if old.body is not None:
+            attributes = {**attributes, "body": copy_graph(old.body)}
+        copies.append(node := Node(old.op, inputs, attributes, old.source))
+        node.outputs = tuple([Value(x.type, node) for x in old.outputs])
+        renamed.update(zip(old.outputs, node.outputs, strict=True))
+    return copies
+
+
+def copy_graph(graph: Graph) -> Graph:
+    """The live part, sharing inputs and constants with the original."""
+    renamed: dict[Value, Value] = {}
+    nodes = copy_nodes(live_nodes(graph), renamed)
+    return Graph(list(graph.inputs), nodes, [renamed.get(x, x) for x in graph.outputs])

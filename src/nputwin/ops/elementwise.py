@@ -122,15 +122,15 @@ def bitcast(x: Array, *, target: DType) -> Array:
     return x.view(target.numpy)
 
 
-def broken_check(rule: str, found: int) -> InvalidInput:
-    return InvalidInput(f"{rule}; found {found}")
+def broken_check(found: int, rule: str, error: type[InvalidInput]) -> InvalidInput:
+    return error(f"{rule}; found {found}")
 
 
 @define("check", "elementwise", _like_first)
-def check(x: Array, holds: Array, *, rule: str) -> Array:
+def check(x: Array, holds: Array, *, rule: str, error: type[InvalidInput]) -> Array:
     """The integers `x` unchanged, or an error that shows one for which `holds` is false."""
     if not holds.all():
-        raise broken_check(rule, x[~holds][0])
+        raise broken_check(x[~holds][0], rule, error)
     return x
 
 

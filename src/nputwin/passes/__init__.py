@@ -1,1 +1,1 @@
-"""Passes from core graph to core graph, for any engine. A pass is a function that returns a new graph."""
+"""Rewrites of core graphs: patterns, the one driver that applies rules, and each engine's pipeline of them."""

@@ -1,22 +1,23 @@
-"""Write extents that were found to be equal in one way throughout a graph."""
+"""Writing extents that were found to be equal in one way throughout a graph."""
 
+from nputwin.graph.assumptions import Assumptions
 from nputwin.graph.core import Graph, Node, Value
-from nputwin.graph.dims import Assumptions, Expression, map_dims
+from nputwin.graph.dims import map_dims
 from nputwin.graph.types import TensorType
-from nputwin.passes.rewrite import Rewriter
+from nputwin.lang.tensor import Tensor, emit_all
+from nputwin.passes.driver import retype
 
 
 def resolve_extents(graph: Graph, assumptions: Assumptions) -> Graph:
     def leaf(value: Value) -> Value:
-        if value.is_constant:
-            return value
-        return Value(TensorType(value.dtype, map_dims(value.shape, assumptions.simplify)))
+        return (
+            value if value.is_constant else Value(TensorType(value.dtype, map_dims(value.shape, assumptions.simplify)))
+        )
 
-    def rule(node: Node, inputs: list[Value]) -> tuple[Value, ...]:
-        if not any(isinstance(item, tuple | Expression) for item in node.attributes.values()):
-            return rewriter.keep(node, inputs)
+    def write(node: Node, operands: list[Tensor]) -> list[Tensor]:
         attributes = {name: map_dims(item, assumptions.simplify) for name, item in node.attributes.items()}
-        return rewriter.add(node.op, inputs, node, **attributes)
+        if node.body is not None:
+            attributes["body"] = resolve_extents(node.body, assumptions)
+        return emit_all(node.op, *operands, **attributes)
 
-    rewriter = Rewriter(graph, leaf)
-    return rewriter.run(rule) if assumptions.replacements else graph
+    return retype(graph, leaf, write) if assumptions.replacements else graph

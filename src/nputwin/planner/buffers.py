@@ -3,8 +3,9 @@
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
+from nputwin.graph.bindings import estimate
 from nputwin.graph.core import Value
-from nputwin.graph.dims import Dim, estimate
+from nputwin.graph.dims import Dim
 
 
 class Arena(NamedTuple):

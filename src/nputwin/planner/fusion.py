@@ -14,8 +14,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nputwin.formats.dtypes import DType
+from nputwin.graph.bindings import estimate
 from nputwin.graph.core import Graph, Node, Value
-from nputwin.graph.dims import Dim, Shape, estimate, is_literal, product
+from nputwin.graph.dims import Dim, Shape, is_literal, product
 from nputwin.kernels.arithmetic import why_not_compiled
 from nputwin.kernels.group import Access
 from nputwin.ops.core import CORE
@@ -70,12 +71,14 @@ class Uncompiled(NamedTuple):
     reason: str
 
 
-def fuse(layouts: Layouts, anchors: Mapping[str, bool]) -> list[Nest | Uncompiled]:
-    """The steps that compute the graph's outputs, in order."""
+def fuse(layouts: Layouts, anchors: Mapping[str, bool], also_read: Mapping[Node, Value]) -> list[Nest | Uncompiled]:
+    """The steps that compute the graph's outputs, in order. Some nodes' kernels read a value that is no operand."""
     fusion = _Fusion(anchors, _free_nodes(layouts.graph))
     for buffer in layouts.output_buffers:
         fusion.need_in_memory(buffer, (math.inf, 0))
     for position, node in reversed(list(enumerate(layouts.graph.nodes))):
+        if node in also_read:
+            fusion.need_in_memory(also_read[node], (position, 0))
         fusion.visit(node, position)
     return sorted(fusion.steps, key=lambda step: step.time)
 

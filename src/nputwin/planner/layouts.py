@@ -1,12 +1,10 @@
 """Where each value would lie in memory, with copies added wherever strides cannot express a view."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from nputwin.graph.core import Graph, Node, Value
 from nputwin.kernels.group import Access
 from nputwin.ops.core import CORE, make_node
-from nputwin.passes.rewrite import Rewriter
 from nputwin.planner.indexing import dense, layout_of_view
 
 
@@ -21,19 +19,27 @@ class Layouts(NamedTuple):
 
 
 def lay_out(graph: Graph) -> Layouts:
-    rewriter, of_views = Rewriter(graph), dict[Value, Access]()
+    """The graph gains its copies in place."""
+    nodes, of_views, copies = list[Node](), dict[Value, Access](), dict[Value, Value]()
 
-    def rule(node: Node, inputs: list[Value]) -> Sequence[Value]:
-        outputs = rewriter.keep(node, inputs)
-        view = outputs[0].producer
-        if view is not None and CORE[node.op].kind == "view":
-            layout = layout_of_view(view, of_views.get(inputs[0]) or dense(inputs[0]))
-            if layout is None:
-                return rule(node, list(rewriter.add("copy", inputs, node)))
-            of_views[outputs[0]] = layout
-        return outputs
+    def read_a_copy(node: Node) -> None:
+        x, *others = node.inputs
+        if x not in copies:
+            nodes.append(make_node("copy", [x], {}, node.source))
+            copies[x] = nodes[-1].output
+        node.inputs = (copies[x], *others)
 
-    graph = rewriter.run(rule)
+    for node in graph.nodes:
+        if CORE[node.op].kind == "view":
+            if (layout := layout_of_view(node, of_views.get(node.inputs[0]) or dense(node.inputs[0]))) is None:
+                read_a_copy(node)
+                layout = layout_of_view(node, dense(node.inputs[0]))
+            assert layout is not None
+            of_views[node.output] = layout
+        elif node.op == "convolution" and node.inputs[0] in of_views and of_views[node.inputs[0]].strides[-1] != 1:
+            read_a_copy(node)  # its kernels take channels as vectors
+        nodes.append(node)
+    graph.nodes = nodes
     buffers: dict[Value, None] = {}
     for output in graph.outputs:
         buffer = output

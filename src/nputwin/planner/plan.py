@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from nputwin.errors import Unsupported
 from nputwin.graph.core import Graph, Node, Value
+from nputwin.kernels import attention
 from nputwin.kernels.family import Family, Kernels, Launch, Machine
 from nputwin.kernels.group import Access, Group
 from nputwin.ops.core import CORE
+from nputwin.planner.attention import groups_of_attention, inline_attention
 from nputwin.planner.buffers import Arena, place_buffers
-from nputwin.planner.chains import find_chains
 from nputwin.planner.fusion import Uncompiled, fuse
 from nputwin.planner.layouts import lay_out
 from nputwin.planner.terms import group_of
@@ -57,28 +58,34 @@ class Plan(NamedTuple):
 
 
 def make_plan(graph: Graph, kernels: Kernels, machine: Machine) -> Plan:
+    """The plan takes the graph over, and changes it."""
+    inlined = inline_attention(graph)
     layouts = lay_out(graph)
     work = [
         NumPyStep(x.node, tuple(map(layouts.of, x.node.inputs)), x.reason)
         if isinstance(x, Uncompiled)
         else group_of(x, layouts)
-        for x in fuse(layouts, kernels.anchors)
+        for x in fuse(layouts, kernels.anchors, {x.scores: x.key_counts for x in inlined if x.key_counts})
     ]
-    chains: list[list[Group]] = []
-    if kernels.chain is not None:
-        elsewhere = {*layouts.output_buffers, *(b for x in work if isinstance(x, NumPyStep) for b in x.buffers())}
-        chains = find_chains([x for x in work if isinstance(x, Group)], elsewhere, kernels.chain.supports)
-    chain_of = {id(group): chain for chain in chains for group in chain}
-
+    elsewhere = {*layouts.output_buffers, *(b for x in work if isinstance(x, NumPyStep) for b in x.buffers())}
+    steps_of: dict[int, list[KernelStep]] = {}
+    for each, groups in groups_of_attention(inlined, [x for x in work if isinstance(x, Group)], elsewhere):
+        if attention.supports(groups) is None:  # it runs at the last group's turn
+            launch = attention.tile(groups, layouts.of(each.key_counts) if each.key_counts else None, machine)
+            steps_of |= {
+                id(groups[0]): [],
+                id(groups[1]): [],
+                id(groups[2]): [KernelStep(attention.NAME, launch, groups)],
+            }
     steps: list[KernelStep | NumPyStep] = []
     for item in work:
         if isinstance(item, NumPyStep):
             steps.append(item)
-        elif (chain := chain_of.get(id(item))) is None:
+        elif id(item) in steps_of:
+            steps += steps_of[id(item)]
+        else:
             family = choose_family(item, kernels.families)
             steps += [KernelStep(family.NAME, launch, [item]) for launch in family.tile(item, machine)]
-        elif item is chain[-1] and kernels.chain is not None:
-            steps += [KernelStep(kernels.chain.NAME, launch, chain) for launch in kernels.chain.tile(chain, machine)]
     arena = place_buffers([step.buffers() for step in steps], {*layouts.graph.inputs, *layouts.output_buffers})
     return Plan(layouts.graph, layouts.output_buffers, steps, arena)
 

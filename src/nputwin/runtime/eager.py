@@ -4,26 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from nputwin.dialects.inference import by_rule, typed, with_typed_subgraphs
-from nputwin.dialects.lowering import as_error, by_output, passed_to, run_eagerly
-from nputwin.dialects.operator import Subgraph
-from nputwin.dialects.registry import Call
-from nputwin.errors import Error, InvalidInput
-from nputwin.graph.dims import Assumptions
+from nputwin.dialects.operator import Call, Subgraph
+from nputwin.errors import InvalidInput
+from nputwin.formats.precision import Precision
+from nputwin.graph.core import Value
+from nputwin.graph.source import SourceNode
 from nputwin.graph.types import PartialType
-from nputwin.ops.checks import RuleBroken
-from nputwin.ops.trace import Trace
+from nputwin.lowering.driver import blaming, by_output, passed_to, run_eagerly
+from nputwin.lowering.inference import by_rule, typed, with_typed_subgraphs
 from nputwin.runtime.arrays import beside, type_of
 from nputwin.runtime.engine import StepSummary
 
-if TYPE_CHECKING:
-    from nputwin.runtime.program import Program
 
-_Prepared = tuple[dict[str, PartialType], dict[str, tuple[Subgraph, "Program"]]]
+class Program(Protocol):
+    """What a step needs of the program around it, and of those of its graphs."""
+
+    constants: Mapping[str, Value]
+    precision: Precision
+
+    def for_body(self, node: SourceNode, body: Subgraph) -> Program: ...
+
+    def run_on(
+        self, types: Mapping[str, PartialType], arrays: dict[str, Any], summaries: list[StepSummary] | None = None
+    ) -> list[Any]: ...
+
+
+_Prepared = tuple[dict[str, PartialType], dict[str, tuple[Subgraph, Program]]]
 
 
 class EagerStep:
@@ -46,7 +56,7 @@ class EagerStep:
         else:
             body = typed(self._body, types, self._constants)
             bodies, expected = {"": body}, by_output(call, body(*(types[name] for name in passed_to(body, call))))
-        return expected, {name: (body, self._program.for_body(body)) for name, body in bodies.items()}
+        return expected, {name: (body, self._program.for_body(call.node, body)) for name, body in bodies.items()}
 
     def run(self, values: dict[str, Any], summaries: list[StepSummary] | None) -> dict[str, PartialType]:
         """Add the node's outputs to `values`, and return their types. They may share memory with its inputs."""
@@ -55,21 +65,16 @@ class EagerStep:
         def value_of(name: str) -> Any:
             return self._constants[name].data if name in self._constants else values[name] if name else None
 
-        try:
+        with blaming(call, InvalidInput):
             expected, prepared = self._prepared = self._prepared or self._prepare()
             bodies = {name: self._runnable(*pair, values, summaries) for name, pair in prepared.items()}
             if self._body is None:
-                returned = run_eagerly(
-                    call._replace(attributes=call.attributes | bodies), beside([*map(value_of, node.inputs)], ())
-                )
+                operands, precision = beside([*map(value_of, node.inputs)], ()), self._program.precision
+                runnable = call._replace(attributes=call.attributes | bodies)
+                returned = run_eagerly(runnable, operands, precision.inside(node.label))
             else:
                 returned = bodies[""](*map(value_of, passed_to(self._body, call)))
             results = by_output(call, [np.asarray(x) if isinstance(x, np.generic) else x for x in returned])
-        except RuleBroken as broken:
-            with Trace(Assumptions()).active():
-                raise as_error(broken, InvalidInput, call, {}) from None
-        except Error as error:
-            raise error._at(str(node)) from None
         values.update(results)
         types = {name: type_of(x, expected[name]) for name, x in results.items()}
         if summaries is not None:
@@ -87,11 +92,11 @@ class EagerStep:
         def evaluate(arguments: Sequence[Any]) -> list[Any]:
             nonlocal summaries
             names = body.graph.inputs
-            stage = program.stage(0, outer | dict(zip(names, map(type_of, arguments, body.inputs), strict=True)))
+            types = outer | dict(zip(names, map(type_of, arguments, body.inputs), strict=True))
             given = captured | dict(zip(names, arguments, strict=True))
             if summaries is not None:  # the first iteration stands for all
-                program.run(stage, dict(given), {}, summaries)
+                program.run_on(types, dict(given), summaries)
                 summaries = None
-            return beside(program.run(stage, given, {}), ())
+            return beside(program.run_on(types, given), ())
 
         return replace(body, evaluate=evaluate)

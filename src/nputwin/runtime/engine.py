@@ -1,11 +1,11 @@
 """What the rest of the runtime asks of an engine."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple, Protocol
 
 from nputwin.formats.dtypes import Array
+from nputwin.graph.bindings import Bindings
 from nputwin.graph.core import Graph
-from nputwin.graph.dims import Bindings
 
 
 class StepSummary(NamedTuple):
@@ -31,5 +31,7 @@ class Executable(Protocol):
 class Engine(Protocol):
     symbolic: bool
     """Whether one graph should serve many shapes. If not, each shape is lowered anew, with plain numbers."""
+    composites: Collection[str]
+    """Those that its graphs may hold whole."""
 
     def prepare(self, graph: Graph) -> Executable: ...

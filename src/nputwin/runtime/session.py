@@ -6,15 +6,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nputwin.dialects.custom import load_plugins
-from nputwin.dialects.files import read_model
+from nputwin.dialects.plugins import load_plugins
+from nputwin.dialects.readers import read_model
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import PartialType
+from nputwin.lowering.storage import device_precision
 from nputwin.runtime.arrays import as_array, as_value, beside, writable_in_place
 from nputwin.runtime.engine import StepSummary
+from nputwin.runtime.fast_path import call_key
 from nputwin.runtime.runner import Runner, make_engine
-from nputwin.runtime.shortcuts import Shortcuts
 
 
 class ValueInfo(NamedTuple):
@@ -32,6 +33,9 @@ class InferenceSession:
     `threads` defaults to the processors that the process may use. `strict` promises a rounding at every source
     operator. `plugins` are Python files that register custom operators. `device` is "cpu" or "cuda".
 
+    `precision`, "float16" or "bfloat16", rounds what each node reads and writes as a device would, but for the nodes
+    named in `keep`. With `saturate`, what overflows becomes the largest finite value.
+
     `sess_options`, `providers` and `provider_options` are ONNX Runtime's. Only `intra_op_num_threads` is read.
     """
 
@@ -47,6 +51,9 @@ class InferenceSession:
         strict: bool = False,
         plugins: Iterable[str | os.PathLike[str]] = (),
         device: str = "cpu",
+        precision: str | None = None,
+        keep: Iterable[str] = (),
+        saturate: bool = False,
     ) -> None:
         if isinstance(sess_options, str):
             raise InvalidInput(f"the second argument is ONNX Runtime's sess_options; write engine={sess_options!r}")
@@ -54,10 +61,10 @@ class InferenceSession:
             threads = getattr(sess_options, "intra_op_num_threads", 0) or None
         chosen, self._device = make_engine(engine, threads, strict, device), device
         load_plugins(plugins)
-        self._runner = Runner(read_model(model), chosen)
-        self._graph = graph = self._runner.graph
+        self._graph = graph = read_model(model)
+        self._runner = Runner(graph, chosen, device_precision(graph, precision, keep, saturate))
         self._required = [name for name in graph.inputs if name not in graph.constants]
-        self._shortcuts = Shortcuts()
+        self._outputs, self._fast_paths = tuple(graph.outputs), self._runner.fast_paths
         graph.constants.clear()  # the runner's values hold them now, and let go of those that kernels rearrange
         self._optionals = dict.fromkeys(name for name in self._required if "optional" in graph.inputs[name].containers)
 
@@ -82,18 +89,14 @@ class InferenceSession:
         An output named in `out` is written into that array, which must have its shape and type and may overlap an
         input. If the run fails, the contents of those arrays are undefined.
         """
-        key = None
         if not out and type(input_feed) is dict and (output_names is None or type(output_names) is list):
             given = [*input_feed.values()]
-            key = self._shortcuts.key(given, tuple(output_names or ()), *input_feed)
-            if shortcut := self._shortcuts.get(key):
-                return shortcut(given)
+            key = call_key(given, tuple(output_names) if output_names else self._outputs, *input_feed)
+            if fast_path := self._fast_paths.get(key):
+                return fast_path(given)
         wanted, arrays = self._wanted(output_names), self._arrays(input_feed)
         if not out:
             results = self._runner.run(wanted, arrays)
-            are_as_given = not self._optionals and all(x is input_feed[name] for name, x in arrays.items())
-            if key and are_as_given and self._device == "cpu":
-                self._shortcuts.add(key, self._runner.shortcut(wanted, arrays))
             return results if self._device == "cpu" else beside(results, arrays.values())
         targets = {name: _target(name, item, wanted, self._device) for name, item in out.items()}
         results = self._runner.run(wanted, arrays, writable_in_place(targets, arrays.values()))

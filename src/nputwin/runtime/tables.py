@@ -7,8 +7,9 @@ import numpy as np
 
 from nputwin.errors import LimitExceeded
 from nputwin.formats.dtypes import Array
+from nputwin.graph.bindings import Bindings
 from nputwin.graph.core import Value
-from nputwin.graph.dims import Bindings, Dim
+from nputwin.graph.dims import Dim
 from nputwin.planner.buffers import Arena
 from nputwin.planner.plan import Plan
 

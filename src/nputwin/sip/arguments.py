@@ -9,7 +9,7 @@ import numpy as np
 
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
-from nputwin.ops.checks import one_of
+from nputwin.lang.checks import one_of
 from nputwin.runtime.arrays import as_array
 
 INVALID_PARAM = 100000

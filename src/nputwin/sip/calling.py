@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from nputwin.formats.dtypes import Array
-from nputwin.runtime import single
-from nputwin.runtime.shortcuts import Shortcut, Shortcuts
+from nputwin.runtime import single_op
+from nputwin.runtime.cache import Cache
+from nputwin.runtime.fast_path import FastPath, call_key
 from nputwin.sip.arguments import REAL, operands
 
 _INPUTS = ("a", "b", "c", "d", "e")
-shortcuts = Shortcuts()
+fast_paths = Cache[object, FastPath]()
 """Each key starts with the name of a routine or an operator."""
 
 
@@ -50,29 +51,27 @@ def in_memory_order(a: Array) -> tuple[Array, bool]:
 
 
 def run(op_type: str, *inputs: Array, **attributes: Any) -> Array:
-    return single.call_operator(op_type, "sip", op_type, dict(zip(_INPUTS, inputs, strict=False)), 1, **attributes)[0]
+    return single_op.call_operator(op_type, "sip", op_type, dict(zip(_INPUTS, inputs, strict=False)), 1, **attributes)[
+        0
+    ]
 
 
-def run_and_keep(
-    op_type: str, inputs: Sequence[Array], attributes: dict[str, Any], count: int = 1, out: Sequence[Array] = ()
-) -> tuple[list[Array], Shortcut | None]:
-    """The results, in `out` where that suits, and what repeats the run on arrays of the same types and shapes."""
-    runner = single.runner_for(op_type, "sip", op_type, _INPUTS[: len(inputs)], count, tuple(attributes.items()))
-    names, arrays = tuple(runner.graph.outputs), dict(zip(_INPUTS, inputs, strict=False))
-    return runner.run(names, arrays, dict(zip(names, out, strict=False))), runner.shortcut(names, arrays)
+def fast_path_for(op_type: str, inputs: Sequence[Array], attributes: dict[str, Any], count: int = 1) -> FastPath:
+    runner = single_op.runner_for(op_type, "sip", op_type, _INPUTS[: len(inputs)], count, attributes)
+    return runner.fast_path(tuple(runner.graph.outputs), dict(zip(_INPUTS, inputs, strict=False)))
 
 
 def reduced(routine: str, op_type: str, dtype: str, *vectors: Any, **attributes: Any) -> Any:
     """The one number that a routine makes of the vectors x, or x and y. Complex ones are packed."""
-    x, y = vectors[0], vectors[-1]  # this is `Shortcuts.key` written out, since the whole call takes microseconds
+    x, y = vectors[0], vectors[-1]  # this is `call_key` written out, since the whole call takes microseconds
     key = (routine, x.dtype, x.shape, y.dtype, y.shape) if type(x) is type(y) is np.ndarray else None
-    if shortcut := shortcuts.get(key):
-        return shortcut(vectors if dtype == REAL else list(map(packed, vectors)))[0]
+    if path := fast_paths.get(key):
+        return path(vectors if dtype == REAL else list(map(packed, vectors)))[0]
     checked = operands(routine, dtype, "n " * len(vectors), **dict(zip("xy", vectors, strict=False)))
-    (result,), again = run_and_keep(op_type, list(map(packed, checked)), attributes)
-    if all(map(operator.is_, checked, vectors)):
-        shortcuts.add(key, again)
-    return result
+    path = fast_path_for(op_type, inputs := list(map(packed, checked)), attributes)
+    if key is not None and all(map(operator.is_, checked, vectors)):
+        fast_paths.add(key, path)
+    return path(inputs)[0]
 
 
 def update(targets: Sequence[Array], op_type: str, *inputs: Array, **attributes: Any) -> None:
@@ -83,12 +82,10 @@ def update(targets: Sequence[Array], op_type: str, *inputs: Array, **attributes:
         and not any(x is not target and np.may_share_memory(x, target) for x in inputs)
         for target in targets
     )
-    out = targets if is_apart else ()
-    if shortcut := shortcuts.get(key := shortcuts.key(inputs, op_type, *attributes.items())):
-        results = shortcut(inputs, out)
-    else:
-        results, again = run_and_keep(op_type, inputs, attributes, len(targets), out)
-        shortcuts.add(key, again)
-    for target, result in zip(targets, results, strict=True):
+    key = call_key(inputs, op_type, *attributes.items())
+    path = fast_paths.get(key) or fast_path_for(op_type, inputs, attributes, len(targets))
+    if key is not None and key not in fast_paths:
+        fast_paths.add(key, path)
+    for target, result in zip(targets, path(inputs, targets if is_apart else ()), strict=True):
         if result is not target:
             target[...] = result.reshape(target.shape)

@@ -7,17 +7,17 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nputwin.formats.dtypes import Array
-from nputwin.runtime.shortcuts import Shortcut
+from nputwin.runtime.fast_path import FastPath
 from nputwin.sip.arguments import COMPLEX, REAL, SipError, operands, option, scalar
 from nputwin.sip.calling import (
+    fast_path_for,
+    fast_paths,
     floats,
     from_packed,
     in_memory_order,
     packed,
     pairs,
     run,
-    run_and_keep,
-    shortcuts,
     update,
 )
 from nputwin.sip.vectors import scale
@@ -96,21 +96,21 @@ def _trmv(routine: str, dtype: str, a: Any, x: Any, uplo: str, trans: str, diag:
     # A pass over the matrix pushes Python's code out of the caches, so a repeated call runs little of it.
     is_plain = type(a) is type(x) is np.ndarray and type(uplo) is type(trans) is type(diag) is str and x.flags.writeable
     key = (routine, uplo, trans, diag, a.dtype, a.shape, a.strides, x.dtype, x.shape) if is_plain else None
-    if shortcut := shortcuts.get(key):
-        shortcut((a, x))
+    if path := fast_paths.get(key):
+        path((a, x))
         return x
     matrix, vector = operands(routine, dtype, "nn n", "x", a=a, x=x)
     stored, transposed = _stored(matrix, option(routine, OPERATIONS, trans=trans))
     lower, unit = _is_lower(routine, uplo) == (trans == "N"), option(routine, ("N", "U"), diag=diag) == "U"
     options = {"lower": lower, "unit": unit, "transposed": transposed, "conjugate": trans == "C"}
-    (result,), again = run_and_keep("Trmv", [floats(stored), packed(vector)], options)
-    vector[...] = from_packed(result)
-    if again is not None and matrix is a:
-        shortcuts.add(key, partial(_trmv_again, again, stored is not a))
+    again = fast_path_for("Trmv", inputs := [floats(stored), packed(vector)], options)
+    vector[...] = from_packed(again(inputs)[0])
+    if key is not None and matrix is a:
+        fast_paths.add(key, partial(_trmv_again, again, stored is not a))
     return x
 
 
-def _trmv_again(again: Shortcut, is_by_columns: bool, given: Sequence[Array]) -> list[Array]:
+def _trmv_again(again: FastPath, is_by_columns: bool, given: Sequence[Array]) -> list[Array]:
     a, x = given
     x[...] = from_packed(again([floats(a.T if is_by_columns else a), packed(x)])[0])
     return [x]

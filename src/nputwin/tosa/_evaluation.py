@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from nputwin.dialects.custom import load_plugins
-from nputwin.dialects.files import read_tosa_model
-from nputwin.dialects.tosa.flatbuffer import Unreadable
+from nputwin.dialects.flatbuffer import Unreadable
+from nputwin.dialects.plugins import load_plugins
+from nputwin.dialects.readers import read_tosa_model
 from nputwin.dialects.tosa.reader import TosaGraph
-from nputwin.dialects.tosa.rules import LEVELS, UNPREDICTABLE, Mode
+from nputwin.dialects.tosa.rules import LEVELS, Mode
 from nputwin.dialects.tosa.tensors import Declared
-from nputwin.errors import Error, InvalidInput, InvalidModel
+from nputwin.errors import Error, InvalidInput, InvalidModel, Unpredictable
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import PartialType
-from nputwin.ops.checks import one_of
+from nputwin.lang.checks import one_of
 from nputwin.runtime.arrays import as_array
 from nputwin.runtime.engine import Engine
 from nputwin.runtime.runner import Runner, make_engine
@@ -35,9 +35,9 @@ class GraphStatus(enum.IntEnum):
 class Verdict(Exception):
     """The graph is not valid. Any `Error`, in contrast, says that it could not be judged."""
 
-    @property
-    def status(self) -> GraphStatus:
-        return GraphStatus.TOSA_UNPREDICTABLE if UNPREDICTABLE in str(self) else GraphStatus.TOSA_ERROR
+    def __init__(self, message: str, status: GraphStatus = GraphStatus.TOSA_ERROR) -> None:
+        super().__init__(message)
+        self.status = status
 
 
 @contextmanager
@@ -47,7 +47,8 @@ def _judged(*kinds: type[Error]) -> Iterator[None]:
     except Unreadable:
         raise
     except kinds as error:
-        raise Verdict(str(error)) from None
+        status = GraphStatus.TOSA_UNPREDICTABLE if isinstance(error, Unpredictable) else GraphStatus.TOSA_ERROR
+        raise Verdict(str(error), status) from None
 
 
 def _runner_of_all_nodes(graph: TosaGraph, engine: Engine) -> Runner:

@@ -10,7 +10,7 @@ import pytest
 
 import nputwin
 from nputwin.dialects.onnx import dialect, functions
-from nputwin.runtime.compiled import CompiledEngine
+from nputwin.runtime.cpu.engine import CompiledEngine
 from tests.dialects.onnx.peer import assert_as_onnxruntime
 from tests.support import parse, refusal
 

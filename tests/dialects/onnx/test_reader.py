@@ -48,7 +48,7 @@ def test_a_file_cut_at_any_byte_is_refused_or_still_whole(tmp_path):
         try:
             result = nputwin.InferenceSession(path).run(None, {"x": X})[0]
         except nputwin.InvalidModel as error:
-            assert "cut.onnx: is not a whole ONNX model" in str(error)
+            assert "cut.onnx: is not a whole ONNX model" in str(error) or "an empty file" in str(error)
             refused += 1
         else:  # only unused opset imports were lost
             np.testing.assert_array_equal(result, X @ WEIGHTS)

@@ -159,8 +159,8 @@ REGIONS = {"x": IMAGE, "rois": ones(1, 4), "batches": ints(0)}
 # fmt: off
 REFUSALS = [
     ("Resize", {"x": IMAGE, "roi": None, "scales": SCALES}, {"mode": "area"}, InvalidModel, "mode must be", "'area'"),
-    ("Resize", {"x": IMAGE, "roi": None, "scales": SCALES}, {"coordinate_transformation_mode": "half_pixel_symmetric"},
-     InvalidModel, "coordinate_transformation_mode"),
+    ("Resize", {"x": IMAGE, "roi": None, "scales": SCALES}, {"coordinate_transformation_mode": "centre"},
+     InvalidModel, "coordinate_transformation_mode must be", "'centre'"),
     ("Resize", {"x": IMAGE, "roi": None, "scales": SCALES, "sizes": ints(1, 3, 8, 8)}, {}, InvalidInput, "exactly one"),
     ("Resize", {"x": IMAGE, "roi": None, "scales": -SCALES}, {}, InvalidInput, "positive", "-2.0"),
     ("Resize", {"x": ones(0), "roi": None, "scales": None, "sizes": ints(2)}, {}, InvalidInput, "empty axis"),

@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 
 import nputwin
-from nputwin.dialects.files import read_model
+from nputwin.dialects.readers import read_model
 from tests.support import assert_same_bits, parse, refusal
 
 LARGE = np.random.default_rng(0).standard_normal((300, 301))

@@ -34,7 +34,7 @@ def array_at(address: int, element_type: Any, shape: Sequence[int]) -> Array:
     if not address:
         raise RuntimeError("buffer_ptr is null")
     memory = (ctypes.c_byte * (math.prod(shape) * dtype.itemsize)).from_address(address)
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 class OrtValue:

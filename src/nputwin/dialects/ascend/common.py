@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from nputwin.dialects.operator import Dialect
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim
-from nputwin.ops.checks import may_match, require
-from nputwin.ops.tensor import Tensor, cast, wide_dtype, widen
+from nputwin.lang.checks import may_match, require
+from nputwin.lang.tensor import Tensor, cast, wide_dtype, widen
 
 # Real files often have the domain stripped, and the exporter writes an absent input as an empty constant.
 # Tools that build nodes with onnx.helper write an INT wherever Python happens to hold a whole number.

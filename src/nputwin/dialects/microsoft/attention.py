@@ -4,13 +4,13 @@ import itertools
 
 from nputwin.dialects.microsoft import dialect
 from nputwin.dialects.microsoft.common import given, plus, refuse, require_floats, vector
-from nputwin.dialects.microsoft.products import matmul_integer_to_float
+from nputwin.dialects.microsoft.matmul import matmul_integer_to_float
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, may_equal
-from nputwin.ops import attention as steps
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require, require_dtype
-from nputwin.ops.tensor import Tensor, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_dtype
+from nputwin.lang.tensor import Tensor, round_to, widen
+from nputwin.library import attention as steps
 
 
 def _kept(mask: Tensor, scores: Tensor) -> Tensor:
@@ -30,9 +30,9 @@ def _kept(mask: Tensor, scores: Tensor) -> Tensor:
 
 
 def _masked(scores: Tensor, mask: Tensor | None, filler: float, bias: Tensor | None, is_causal: bool) -> Tensor:
-    scores = steps.with_bias(scores, bias)
+    scores = steps.add_mask(scores, bias)
     if mask is not None:
-        scores = steps.with_bias(scores, fn.where(_kept(mask, scores), fn.full((), 0, scores.dtype), filler))
+        scores = steps.add_mask(scores, fn.where(_kept(mask, scores), fn.full((), 0, scores.dtype), filler))
     return steps.within_window(scores, scores.shape[3] - scores.shape[2], -1, 0) if is_causal else scores
 
 
@@ -50,8 +50,13 @@ def _projected_heads(qkv: Tensor, sizes: list[int] | None, heads: int, past: Ten
     return [query, *steps.cached(key, value, widen(past[0]), widen(past[1]))]
 
 
-def _results(scores: Tensor, key: Tensor, value: Tensor, like: Tensor) -> list[Tensor]:
-    results = [steps.merge_heads(steps.attended(steps.weights_of(scores), key, value))]
+def _attended(scores: Tensor, key: Tensor, value: Tensor, is_causal: bool) -> Tensor:
+    last = steps.last_in_window(scores, scores.shape[3] - scores.shape[2], 0) if is_causal else None
+    return steps.merge_heads(steps.weighted_values(steps.masked_softmax(scores), key, value, last))
+
+
+def _results(scores: Tensor, key: Tensor, value: Tensor, is_causal: bool, like: Tensor) -> list[Tensor]:
+    results = [_attended(scores, key, value, is_causal)]
     if may_match(key.shape, value.shape):
         results.append(fn.concat([key[None], value[None]], 0))
     return [round_to(result, like.dtype) for result in results]
@@ -79,8 +84,9 @@ def attention(
     refuse(do_rotary=do_rotary, past_present_share_buffer=past_present_share_buffer)
     require_floats(x=x, weights=weights, bias=bias, past=past, attention_bias=attention_bias)
     query, key, value = _projected_heads(plus(fn.matmul(x, weights), bias), qkv_hidden_sizes, num_heads, past)
-    scores = steps.scores_of(query, key, scale or None)
-    return _results(_masked(scores, mask_index, mask_filter_value, attention_bias, unidirectional), key, value, x)
+    scores = steps.qk_scores(query, key, scale or None)
+    scores = _masked(scores, mask_index, mask_filter_value, attention_bias, unidirectional)
+    return _results(scores, key, value, unidirectional, x)
 
 
 @dialect.operator("QAttention", outputs=("output", "present"))
@@ -106,8 +112,9 @@ def quantised_attention(
     require_floats(bias=bias, past=past)
     qkv = matmul_integer_to_float(x, weights, x_scale, weight_scale, x_zero_point, weight_zero_point, bias)
     query, key, value = _projected_heads(widen(qkv), None, num_heads, past)
-    scores = steps.scores_of(query, key, scale or None)
-    return _results(_masked(scores, mask_index, mask_filter_value, None, unidirectional), key, value, bias)
+    scores = steps.qk_scores(query, key, scale or None)
+    scores = _masked(scores, mask_index, mask_filter_value, None, unidirectional)
+    return _results(scores, key, value, unidirectional, bias)
 
 
 def _heads(query: Tensor, key: Tensor | None, value: Tensor | None, bias: Tensor | None, count: int) -> list[Tensor]:
@@ -154,7 +161,7 @@ def multi_head_attention(
     fits = not unidirectional or may_equal(query.shape[2], key.shape[2]) or may_equal(query.shape[2], 1)
     require(fits, "if unidirectional, the query and the key must have one length", query=query, key=key)
     key, value = steps.cached(key, value, past_key, past_value)
-    scores = steps.scores_of(query, key, scale or None)
+    scores = steps.qk_scores(query, key, scale or None)
     scores = _masked(scores, key_padding_mask, mask_filter_value, attention_bias, unidirectional)
-    y = steps.merge_heads(steps.attended(steps.weights_of(scores), key, value))
+    y = _attended(scores, key, value, unidirectional)
     return round_to(y, query.dtype), key, value, round_to(scores, query.dtype)

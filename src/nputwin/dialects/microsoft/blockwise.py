@@ -4,12 +4,12 @@ import numpy as np
 
 from nputwin.dialects.microsoft import dialect
 from nputwin.dialects.microsoft.common import plus, refuse, require_floats
-from nputwin.dialects.onnx import quantising
 from nputwin.formats import dtypes
 from nputwin.graph.dims import ceil_div, may_equal
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import checked_axis, may_broadcast_to, may_match, require, require_choice, require_dtype
-from nputwin.ops.tensor import Tensor, cast, constant, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, may_broadcast_to, may_match, require, require_choice, require_dtype
+from nputwin.lang.tensor import Tensor, cast, constant, round_to, widen
+from nputwin.library.quantise import dequantised, lined_up, unpack_fields
 
 # The values of bitsandbytes' sixteen codes, as fractions of a block's largest magnitude.
 _FP4 = [sign * size / 12 for sign in (1.0, -1.0) for size in (0, 0.0625, 8, 12, 4, 6, 2, 3)]
@@ -22,13 +22,6 @@ _NF4 = [
 def _require_block_size(block_size: int) -> None:
     fits = block_size >= 16 and block_size.bit_count() == 1
     require(fits, "block_size must be a power of two from 16", block_size=block_size)
-
-
-def _unpacked(packed: Tensor, bits: int) -> Tensor:
-    """The fields of each byte along the last axis, lowest first."""
-    shifts = cast(fn.arange(8 // bits) * bits, dtypes.uint8)
-    fields = (packed[..., None] >> shifts) & ((1 << bits) - 1)
-    return fields.reshape(*packed.shape[:-1], packed.shape[-1] * (8 // bits))
 
 
 @dialect.operator("MatMulNBits")
@@ -59,18 +52,18 @@ def matmul_n_bits(
     _require_block_size(block_size)
     require(min(K, N) >= 1, "K and N must be positive", K=K, N=N)
     blocks = int(ceil_div(K, block_size))
-    codes, scales = _unpacked(rows(b, blocks * block_size * bits // 8, "b"), bits), rows(scales, blocks, "scales")
+    codes, scales = unpack_fields(rows(b, blocks * block_size * bits // 8, "b"), bits), rows(scales, blocks, "scales")
     if zero_points is None:
         zeros = fn.full((N, blocks), 1 << (bits - 1), dtypes.uint8)
     elif zero_points.dtype.is_float:
         codes, zeros = cast(codes, dtypes.float32), rows(zero_points, blocks, "zero_points")
     else:
-        zeros = _unpacked(rows(zero_points, int(ceil_div(blocks * bits, 8)), "zero_points"), bits)[:, :blocks]
+        zeros = unpack_fields(rows(zero_points, int(ceil_div(blocks * bits, 8)), "zero_points"), bits)[:, :blocks]
     if g_idx is None:
-        weights = quantising.dequantised(*quantising.lined_up(codes, scales, zeros, 1, block_size)).reshape(N, -1)
+        weights = dequantised(*lined_up(codes, scales, zeros, 1, block_size)).reshape(N, -1)
     else:
         scales, zeros = (fn.take(part, g_idx.reshape(-1)[:K], 1, wrap=False) for part in (scales, zeros))
-        weights = quantising.dequantised(codes[:, :K], scales, zeros)
+        weights = dequantised(codes[:, :K], scales, zeros)
     return round_to(plus(fn.matmul(widen(a), weights[:, :K].transpose(1, 0)), bias), a.dtype)
 
 
@@ -96,7 +89,7 @@ def matmul_bnb4(
     require(min(K, N) >= 1, "K and N must be positive", K=K, N=N)
     fits = may_equal(b.size, ceil_div(N * K, 2)) and may_equal(absmax.size, ceil_div(N * K, block_size))
     require(fits, f"b must hold {N * K} codes, and absmax a number for each block of them", b=b, absmax=absmax)
-    codes = fn.flip(_unpacked(b.reshape(-1, 1), 4), 1).reshape(-1)[: N * K]
+    codes = fn.flip(unpack_fields(b.reshape(-1, 1), 4), 1).reshape(-1)[: N * K]
     scales = widen(absmax).reshape(-1, 1)
     values = fn.gather(cast(constant(np.array([_FP4, _NF4][quant_type], np.float32)), scales.dtype), codes)
     weights = (values * scales.broadcast_to((absmax.size, block_size)).reshape(-1)[: N * K]).reshape(N, K)
@@ -142,7 +135,7 @@ def gather_block_quantized(
     require(fits, f"zero_points must have the shape {list(zeros_shape)}", zero_points=zero_points)
 
     def codes_of(x: Tensor) -> Tensor:
-        return _unpacked(x, bits) if per_byte > 1 else x
+        return unpack_fields(x, bits) if per_byte > 1 else x
 
     def for_each_code(parameter: Tensor, is_coded: bool) -> Tensor:
         if axis == along:
@@ -156,4 +149,4 @@ def gather_block_quantized(
     else:
         zeros = for_each_code(zero_points, is_coded=True)
     factors = for_each_code(scales.broadcast_to(shape), is_coded=False)
-    return round_to(quantising.dequantised(codes_of(fn.take(data, indices, along)), factors, zeros), scales.dtype)
+    return round_to(dequantised(codes_of(fn.take(data, indices, along)), factors, zeros), scales.dtype)

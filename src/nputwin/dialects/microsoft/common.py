@@ -3,8 +3,8 @@
 from nputwin.errors import Unsupported
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim
-from nputwin.ops.checks import may_match, require, require_dtype
-from nputwin.ops.tensor import Tensor, widen
+from nputwin.lang.checks import may_match, require, require_dtype
+from nputwin.lang.tensor import Tensor, widen
 
 BYTES = (dtypes.int8, dtypes.uint8)
 

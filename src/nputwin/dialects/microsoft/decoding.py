@@ -8,12 +8,12 @@ from nputwin.dialects.onnx import norms
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, may_be_at_most, may_equal
 from nputwin.graph.source import SourceNode
-from nputwin.ops import attention as steps
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import may_match, require, require_choice, require_dtype
-from nputwin.ops.static import scalar_of
-from nputwin.ops.tensor import Tensor, round_to
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_choice, require_dtype
+from nputwin.lang.static import scalar_of
+from nputwin.lang.tensor import Tensor, round_to
+from nputwin.library import attention as steps
+from nputwin.library import spatial
 
 
 def _rotated(heads: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, interleaved: bool, width: int = 0) -> Tensor:
@@ -137,12 +137,14 @@ def group_query_attention(
     key, value = _appended(past_key, key, start, capacity), _appended(past_value, value, start, capacity)
 
     keys, values = (fn.narrow(cache, 2, 0, total) for cache in (key, value))
-    scores = steps.with_bias(steps.capped(steps.scores_of(query, keys, scale or None), softcap), attention_bias)
-    scores = steps.with_bias(scores, fn.arange(total) < ends)
+    scores = steps.add_mask(steps.soft_cap(steps.qk_scores(query, keys, scale or None), softcap), attention_bias)
+    scores = steps.add_mask(scores, fn.arange(total) < ends)
     scores = steps.within_window(scores, start, local_window_size - 1, 0 if causal else -1)
     sink = fn.full((), 0, scores.dtype) if smooth_softmax == 1 else None
     sink = sink if head_sink is None else vector(head_sink, num_heads, "head_sink")[:, None, None]
-    weights = steps.weights_of(scores, sink)
-    y = steps.merge_heads(steps.attended(weights, keys, values))
+    weights = steps.masked_softmax(scores, sink)
+    y = steps.merge_heads(
+        steps.weighted_values(weights, keys, values, steps.last_in_window(scores, start, 0) if causal else None)
+    )
     shown = weights if qk_output == 2 else fn.where(fn.equal(scores, -math.inf), 0, scores)
     return round_to(y, query.dtype), key, value, round_to(shown, query.dtype)

@@ -4,14 +4,15 @@ from collections.abc import Callable, Sequence
 
 from nputwin.dialects.microsoft import dialect
 from nputwin.dialects.microsoft.common import require_floats
-from nputwin.dialects.onnx import activations, products
+from nputwin.dialects.onnx import activations, matmul
 from nputwin.graph.source import SourceNode
-from nputwin.ops import elementary, neural, spatial
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require, require_choice
-from nputwin.ops.convolution import biased, convolved
-from nputwin.ops.geometry import Ints, require_image
-from nputwin.ops.tensor import Tensor, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_choice
+from nputwin.lang.tensor import Tensor, round_to, widen
+from nputwin.library import elementary, spatial
+from nputwin.library.activations import sigmoid, silu
+from nputwin.library.conv import biased, convolved
+from nputwin.library.geometry import Ints, require_image
 
 # Each formula comes with the names of its parameters, in the order of `activation_params`.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
@@ -23,8 +24,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[str, ...]]] = {
     "LeakyRelu": (activations.leaky_relu, ("alpha",)),
     "Relu": (lambda x: fn.maximum(x, 0), ()),
     "Selu": (activations.selu, ("alpha", "gamma")),
-    "Sigmoid": (neural.sigmoid, ()),
-    "Silu": (neural.silu, ()),
+    "Sigmoid": (sigmoid, ()),
+    "Silu": (silu, ()),
     "Softplus": (elementary.softplus, ()),
     "Softsign": (lambda x: x / (1 + abs(x)), ()),
     "Tanh": (fn.tanh, ()),
@@ -91,6 +92,6 @@ def fused_gemm(
     node: SourceNode,
 ) -> Tensor:
     require_floats(a=a, b=b, c=c)
-    y = products.gemm(widen(a), b, c, alpha=alpha, beta=beta, transA=transA, transB=transB, node=node)
+    y = matmul.gemm(widen(a), b, c, alpha=alpha, beta=beta, transA=transA, transB=transB, node=node)
     parameters = [x for x in (activation_alpha, activation_beta, activation_gamma) if x is not None]
     return round_to(_activate(y, activation, parameters), a.dtype)

@@ -7,10 +7,10 @@ from nputwin.dialects.microsoft import dialect
 from nputwin.dialects.microsoft.common import given, plus, require_floats, vector
 from nputwin.dialects.microsoft.qlinear import dequantise
 from nputwin.formats import dtypes
-from nputwin.ops import functions as fn
-from nputwin.ops import neural
-from nputwin.ops.checks import may_broadcast_to, may_match, require
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_broadcast_to, may_match, require
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
+from nputwin.library import norms
 
 _SKIP_OUTPUTS = ("output", "mean", "inv_std_var", "input_skip_bias_sum")
 
@@ -33,7 +33,7 @@ def skip_layer_normalization(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     require_floats(x=x, skip=skip, gamma=gamma, beta=beta, bias=bias)
     total = _skipped(x, skip, bias)
-    y, mean, rstd = neural.standardise(total, -1, epsilon)
+    y, mean, rstd = norms.standardise(total, -1, epsilon)
     y = plus(y * vector(gamma, x.shape[-1], "gamma"), beta, "beta")
     return round_to(y, x.dtype), cast(mean, dtypes.float32), cast(rstd, dtypes.float32), round_to(total, x.dtype)
 
@@ -44,7 +44,7 @@ def skip_simplified_layer_normalization(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     require_floats(x=x, skip=skip, gamma=gamma, bias=bias)
     total = _skipped(x, skip, bias)
-    rstd = neural.reciprocal_rms(total, -1, epsilon)
+    rstd = norms.reciprocal_rms(total, -1, epsilon)
     y, mean = total * rstd * vector(gamma, x.shape[-1], "gamma"), fn.full(rstd.shape, 0, dtypes.float32)
     return round_to(y, x.dtype), mean, cast(rstd, dtypes.float32), round_to(total, x.dtype)
 
@@ -132,7 +132,7 @@ def _embed(
         fits = may_match(part.shape[2:], gamma.shape)
         require(fits, "an embedding must have rows as long as gamma", rows=part, gamma=gamma)
     total = sum(parts[1:], parts[0])
-    y = plus(neural.standardise(total, -1, epsilon)[0] * widen(gamma), beta, "beta")
+    y = plus(norms.standardise(total, -1, epsilon)[0] * widen(gamma), beta, "beta")
     is_word = fn.full(input_ids.shape, False, dtypes.bool_) if mask is None else fn.equal(mask, 1)
     require(may_match(is_word.shape, input_ids.shape), "mask must have the shape of input_ids", mask=mask)
     return y, fn.reduce_sum(cast(is_word, dtypes.int32), 1), total

@@ -6,15 +6,16 @@ from functools import partial
 
 from nputwin.dialects.microsoft import dialect
 from nputwin.dialects.microsoft.common import BYTES, given
-from nputwin.dialects.onnx import pooling, quantising
+from nputwin.dialects.onnx import pooling, quantise
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import geometry, neural, spatial
-from nputwin.ops.checks import checked_axis, require, require_dtype
-from nputwin.ops.geometry import Ints
-from nputwin.ops.tensor import Tensor
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, require, require_dtype
+from nputwin.lang.tensor import Tensor
+from nputwin.library import activations, geometry, spatial
+from nputwin.library.geometry import Ints
+from nputwin.library.quantise import dequantised, quantised, single
 
 _CODES = (dtypes.int4, dtypes.uint4, *BYTES, dtypes.int16, dtypes.uint16)
 
@@ -23,32 +24,32 @@ _CODES = (dtypes.int4, dtypes.uint4, *BYTES, dtypes.int16, dtypes.uint16)
 def quantize_linear(x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, axis: int = 1) -> Tensor:
     require_dtype(dtypes.FLOATS, x=x, scale=scale)
     require_dtype(_CODES, zero_point=zero_point)
-    return quantising.quantize_linear(x, scale, zero_point, axis=axis)
+    return quantise.quantize_linear(x, scale, zero_point, axis=axis)
 
 
 @dialect.operator("DequantizeLinear")
 def dequantize_linear(x: Tensor, scale: Tensor, zero_point: Tensor | None = None, *, axis: int = 1) -> Tensor:
     require_dtype((*_CODES, dtypes.int32), x=x)
     require_dtype([x.dtype], zero_point=zero_point)
-    return quantising.dequantize_linear(x, scale, zero_point, axis=axis)
+    return quantise.dequantize_linear(x, scale, zero_point, axis=axis)
 
 
 def _parameters(dtype: DType, scale: Tensor | None, zero_point: Tensor | None) -> tuple[Tensor, Tensor | None]:
     require_dtype([dtypes.float32], scale=scale)
     require_dtype([dtype], zero_point=zero_point)
-    offset = None if zero_point is None else quantising.single(zero_point, "zero_point")
-    return quantising.single(given(scale=scale)[0], "scale"), offset
+    offset = None if zero_point is None else single(zero_point, "zero_point")
+    return single(given(scale=scale)[0], "scale"), offset
 
 
 def dequantise(x: Tensor | None, scale: Tensor | None, zero_point: Tensor | None) -> Tensor:
     require_dtype(BYTES, x=x)
     (codes,) = given(x=x)
-    return quantising.dequantised(codes, *_parameters(codes.dtype, scale, zero_point))
+    return dequantised(codes, *_parameters(codes.dtype, scale, zero_point))
 
 
 def _codes(y: Tensor, scale: Tensor | None, zero_point: Tensor | None, dtype: DType) -> Tensor:
     step, offset = _parameters(dtype, scale, zero_point)
-    return quantising.quantised(y / step, offset, dtype)
+    return quantised(y / step, offset, dtype)
 
 
 def _binary(op_type: str, formula: Callable[[Tensor, Tensor], Tensor]) -> None:
@@ -84,7 +85,7 @@ def qlinear_sigmoid(
     y_scale: Tensor | None = None,
     y_zero_point: Tensor | None = None,
 ) -> Tensor:
-    return _unary(neural.sigmoid, x, x_scale, x_zero_point, y_scale, y_zero_point)
+    return _unary(activations.sigmoid, x, x_scale, x_zero_point, y_scale, y_zero_point)
 
 
 @dialect.operator("QLinearLeakyRelu")
@@ -112,7 +113,7 @@ def qlinear_softmax(
     axis: int = -1,
 ) -> Tensor:
     first = checked_axis(axis, x.rank, x=x)
-    softmax = partial(neural.softmax, axes=first if opset >= 13 else range(first, x.rank))
+    softmax = partial(activations.softmax, axes=first if opset >= 13 else range(first, x.rank))
     return _unary(softmax, x, x_scale, x_zero_point, y_scale, y_zero_point)
 
 
@@ -200,7 +201,7 @@ def qlinear_conv(
     require_dtype([dtypes.float32], x_scale=x_scale, w_scale=w_scale, y_scale=y_scale)
     require_dtype([dtypes.int32], bias=bias)
     rest = (x_scale, x_zero_point, w, w_scale, w_zero_point, y_scale, y_zero_point, bias)
-    conv = partial(quantising.qlinear_conv, auto_pad=auto_pad, dilations=dilations, group=group)
+    conv = partial(quantise.qlinear_conv, auto_pad=auto_pad, dilations=dilations, group=group)
     conv = partial(conv, kernel_shape=kernel_shape, pads=pads, strides=strides)
     return _in_layout(lambda image: conv(image, *rest), channels_last, x)
 

@@ -11,11 +11,11 @@ from nputwin.dialects.nnrt.tensors import writes_of
 from nputwin.formats import dtypes
 from nputwin.graph.dims import may_be_at_most
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import may_match, require
-from nputwin.ops.tensor import Tensor, cast
-from nputwin.ops.unrolling import unrolled
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require
+from nputwin.lang.tensor import Tensor, cast
+from nputwin.lang.unrolling import unrolled
+from nputwin.library import spatial
 
 _NONE = -math.inf
 """The score of a box that is out of the running."""

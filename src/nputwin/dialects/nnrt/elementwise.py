@@ -10,11 +10,11 @@ from nputwin.dialects.nnrt.tensors import DATA_TYPES, FLOATS, Declared, dequanti
 from nputwin.formats import dtypes
 from nputwin.graph.dims import may_equal
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import neural
-from nputwin.ops.checks import RuleBroken, checked_axis, may_match, require, require_choice, require_dtype
-from nputwin.ops.static import scalar_of
-from nputwin.ops.tensor import Tensor, apply, as_tensor, cast, constant, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import RuleBroken, checked_axis, may_match, require, require_choice, require_dtype
+from nputwin.lang.static import scalar_of
+from nputwin.lang.tensor import Tensor, apply, as_tensor, cast, constant, round_to, widen
+from nputwin.library import activations
 
 
 def _truth(x: Tensor) -> Tensor:
@@ -38,7 +38,7 @@ def _binary(name: str, number: int, formula: Callable[[Tensor, Tensor], Tensor],
 
 
 _unary("HSWISH", 17, "floats", lambda x: x * _hard_sigmoid(x))
-_unary("SIGMOID", 28, "floats", neural.sigmoid)
+_unary("SIGMOID", 28, "floats", activations.sigmoid)
 _unary("SQRT", 33, "floats", fn.sqrt)
 _unary("TANH", 39, "floats", fn.tanh)
 _unary("RSQRT", 44, "floats", lambda x: 1 / fn.sqrt(x))
@@ -56,7 +56,7 @@ _unary("SIN", 86, "floats", fn.sin)
 _unary("CEIL", 90, "floats", fn.ceil)
 _unary("FLOOR", 93, "floats", fn.floor)
 _unary("ROUND", 102, "floats", fn.rint)
-_unary("SWISH", 105, "floats", neural.silu)
+_unary("SWISH", 105, "floats", activations.silu)
 _unary("HARD_SIGMOID", 107, "floats", _hard_sigmoid)
 
 _binary("ADD", 1, lambda a, b: a + b, activation=fuse_type(1, "ACTIVATIONTYPE", size=None))
@@ -104,7 +104,7 @@ def exp(x: Tensor, *, base: float = -1.0, scale: float = 1.0, shift: float = 0.0
 @operation("GELU", 56, "stored", approximate=flag(113))
 def gelu(x: Tensor, *, approximate: bool = False) -> Tensor:
     require_dtype(FLOATS, x=x)  # the header rules out a quantised input
-    return round_to(neural.gelu(widen(x), by_tanh=approximate), x.dtype)
+    return round_to(activations.gelu(widen(x), by_tanh=approximate), x.dtype)
 
 
 @operation("LEAKY_RELU", 74, "floats", negative_slope=real(92))

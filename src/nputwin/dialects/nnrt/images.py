@@ -8,10 +8,10 @@ from nputwin.dialects.nnrt.operations import Parameter, flag, fuse_type, integer
 from nputwin.formats import dtypes
 from nputwin.graph import dims
 from nputwin.graph.dims import Dim, is_literal, may_be_at_most, may_equal
-from nputwin.ops import functions as fn
-from nputwin.ops import resampling, spatial
-from nputwin.ops.checks import require, require_choice
-from nputwin.ops.tensor import Tensor
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require, require_choice
+from nputwin.lang.tensor import Tensor
+from nputwin.library import pooling, resample, spatial
 
 SAME = 0
 """A `pad_mode`. The builder lets 1 and 2 pass, and makes both "valid"."""
@@ -46,12 +46,12 @@ def padding_for(
     return [(total // 2, total - total // 2) for total in totals]
 
 
-def continued(x: Tensor, padding: spatial.Padding, extension: resampling.Extension) -> Tensor:
+def continued(x: Tensor, padding: spatial.Padding, extension: resample.Extension) -> Tensor:
     """x with its leading axes padded by its own elements."""
     for axis, (before, after) in enumerate(padding):
         if not is_literal(before + after, 0):
             extent = x.shape[axis]
-            x = fn.take(x, resampling.extended(fn.arange(before + extent + after) - before, extent, extension), axis)
+            x = fn.take(x, resample.extended(fn.arange(before + extent + after) - before, extent, extension), axis)
     return x
 
 
@@ -93,14 +93,14 @@ def _pool(name: str, number: int, is_mean: bool, own: dict[str, Parameter], othe
         padding = padding_for(x, kernel_size, stride, pad_mode, pad)
         rounds_up = round_mode == 1 and pad_mode != SAME
         if not is_mean and not rounds_up and max(pad) < min(kernel_size):  # the nearest value is in the window already
-            return spatial.pool("maximum", x, kernel_size, stride, (1, 1), padding)
+            return pooling.pool("maximum", x, kernel_size, stride, (1, 1), padding)
         x = continued(x, [(0, 0), *padding], "edge")
         beyond = [
             (0, _overhang(*sizes) if rounds_up else 0) for sizes in zip(x.shape[1:3], kernel_size, stride, strict=True)
         ]
-        y = spatial.pool("add" if is_mean else "maximum", x, kernel_size, stride, (1, 1), beyond)
+        y = pooling.pool("add" if is_mean else "maximum", x, kernel_size, stride, (1, 1), beyond)
         if is_mean and rounds_up:
-            return y / spatial.pool(
+            return y / pooling.pool(
                 "add", fn.full((1, *x.shape[1:3], 1), 1, x.dtype), kernel_size, stride, (1, 1), beyond
             )
         return y / dims.product(kernel_size) if is_mean else y
@@ -138,8 +138,8 @@ def resize_bilinear(
         factor = min(Fraction(new_height, height), Fraction(new_width, width))
         new_height, new_width = (max(round(extent * factor), 1) for extent in (height, width))
     for axis, length in ((1, new_height), (2, new_width)):
-        positions = resampling.resized_positions(_ALIGNMENTS[coordinate_transform_mode], x.shape[axis], length)
-        x = resampling.interpolate(x, axis, positions, resampling.LINEAR)
+        positions = resample.resized_positions(_ALIGNMENTS[coordinate_transform_mode], x.shape[axis], length)
+        x = resample.interpolate(x, axis, positions, resample.LINEAR)
     return x
 
 

@@ -8,11 +8,11 @@ from nputwin.dialects.nnrt.operations import Parameter, integer, integers, opera
 from nputwin.dialects.nnrt.shapes import extents_of, one_element
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, may_be_at_most
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import checked_axes, checked_axis, may_match, require, require_choice
-from nputwin.ops.static import dims_of, ints_of
-from nputwin.ops.tensor import Tensor, as_tensor, cast
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axes, checked_axis, may_match, require, require_choice
+from nputwin.lang.static import dims_of, ints_of
+from nputwin.lang.tensor import Tensor, as_tensor, cast
+from nputwin.library import spatial
 
 
 def _parts(x: Tensor, axes: Sequence[int], starts: Sequence[Dim], sizes: Sequence[Dim]) -> Tensor:

@@ -6,10 +6,10 @@ from typing import Any
 from nputwin.dialects.nnrt.operations import Parameter, fuse_type, integer, integers, operation, real
 from nputwin.dialects.nnrt.tensors import Declared
 from nputwin.formats import dtypes
-from nputwin.ops import functions as fn
-from nputwin.ops import neural, spatial
-from nputwin.ops.checks import checked_axis, may_match, require
-from nputwin.ops.tensor import Tensor
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, may_match, require
+from nputwin.lang.tensor import Tensor
+from nputwin.library import activations, norms, pooling
 
 
 def _require_one_per_channel(x: Tensor, axis: int, **vectors: Tensor) -> None:
@@ -21,12 +21,12 @@ def _require_one_per_channel(x: Tensor, axis: int, **vectors: Tensor) -> None:
 
 @operation("SOFTMAX", 30, "floats", axis=integer(46))
 def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
-    return neural.softmax(x, axis)
+    return activations.softmax(x, axis)
 
 
 @operation("LOG_SOFTMAX", 95, "floats", axis=integer(144))
 def log_softmax(x: Tensor, *, axis: int = 0) -> Tensor:
-    return neural.log_softmax(x, axis)
+    return activations.log_softmax(x, axis)
 
 
 @operation("BATCH_NORM", 3, "floats", epsilon=real(7))
@@ -42,7 +42,7 @@ def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 0.
     require(x.rank >= 3, "x must be [batch, channels, ...], with at least three axes", x=x)
     _require_one_per_channel(x, 1, scale=scale, bias=bias)
     scale, bias = (fn.unsqueeze(vector, *range(1, x.rank - 1)) for vector in (scale, bias))
-    return neural.standardise(x, range(2, x.rank), epsilon)[0] * scale + bias
+    return norms.standardise(x, range(2, x.rank), epsilon)[0] * scale + bias
 
 
 def _covers_the_normalised_axes(inputs: Sequence[Declared], parameters: Mapping[str, Any]) -> None:
@@ -71,7 +71,7 @@ def layer_norm(
     begin_param_axis: int = 1,
 ) -> Tensor:
     """The builder ties gamma's and beta's shapes to `begin_norm_axis`, which leaves `begin_param_axis` no part."""
-    y = neural.standardise(x, range(checked_axis(begin_norm_axis, x.rank, x=x), x.rank), epsilon)[0]
+    y = norms.standardise(x, range(checked_axis(begin_norm_axis, x.rank, x=x), x.rank), epsilon)[0]
     return y * gamma.broadcast_to(x.shape) + beta.broadcast_to(x.shape)
 
 
@@ -97,5 +97,5 @@ def lrn(
         x.rank and depth_radius >= 0, "x needs an axis, and depth_radius cannot be negative", x=x, radius=depth_radius
     )
     radius = min(depth_radius, int(x.shape[-1]) - 1)
-    sums = spatial.pool("add", (x * x).reshape(-1, x.shape[-1], 1), [2 * radius + 1], [1], [1], [(radius, radius)])
+    sums = pooling.pool("add", (x * x).reshape(-1, x.shape[-1], 1), [2 * radius + 1], [1], [1], [(radius, radius)])
     return x / fn.power(bias + alpha * sums.reshape(*x.shape), beta)

@@ -10,9 +10,9 @@ from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.graph.dims import may_equal
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import require, require_choice, require_dtype
-from nputwin.ops.tensor import Tensor, common_dtype, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require, require_choice, require_dtype
+from nputwin.lang.tensor import Tensor, common_dtype, round_to, widen
 
 dialect = Dialect("nnrt", ("nnrt",))
 

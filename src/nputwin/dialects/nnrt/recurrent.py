@@ -4,10 +4,10 @@ from functools import partial
 
 from nputwin.dialects.nnrt.operations import flag, integer, operation, real
 from nputwin.graph.dims import may_equal
-from nputwin.ops import functions as fn
-from nputwin.ops import recurrent
-from nputwin.ops.checks import may_match, require
-from nputwin.ops.tensor import Tensor
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require
+from nputwin.lang.tensor import Tensor
+from nputwin.library import recurrent
 
 
 def _scan(drives: Tensor, w_hh: Tensor, h: Tensor, c: Tensor, backward: bool) -> tuple[Tensor, Tensor, Tensor]:

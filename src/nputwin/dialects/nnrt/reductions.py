@@ -8,10 +8,10 @@ from nputwin.dialects.nnrt.tensors import as_declared_index
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, may_be_at_most
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import checked_axis, require
-from nputwin.ops.static import ints_of, scalar_of
-from nputwin.ops.tensor import Tensor, cast
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, require
+from nputwin.lang.static import ints_of, scalar_of
+from nputwin.lang.tensor import Tensor, cast
 
 _Formula = Callable[[Tensor, list[int], bool], Tensor]
 

@@ -8,10 +8,10 @@ from nputwin.dialects.nnrt.tensors import as_declared_index, writes_of
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, may_be_at_most, may_equal, product
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import checked_axis, require
-from nputwin.ops.static import dims_of, ints_of
-from nputwin.ops.tensor import Tensor, as_tensor, cast
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, require
+from nputwin.lang.static import dims_of, ints_of
+from nputwin.lang.tensor import Tensor, as_tensor, cast
 
 _ANY_NUMBER, _TWO_OR_MORE = range(1, LONGEST_LIST + 1), range(2, LONGEST_LIST + 1)
 

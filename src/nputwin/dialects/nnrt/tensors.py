@@ -12,8 +12,9 @@ from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.dims import may_equal
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import PartialType
-from nputwin.ops.checks import checked_axis, require, require_dtype
-from nputwin.ops.tensor import Tensor, as_tensor, cast, common_dtype, constant, round_to, widen
+from nputwin.lang.checks import checked_axis, require, require_dtype
+from nputwin.lang.tensor import Tensor, as_tensor, cast, common_dtype, constant, round_to, widen
+from nputwin.library.quantise import centred, saturated
 
 DATA_TYPES = (
     None,
@@ -100,7 +101,7 @@ def _require_usable(quantisation: Quantisation, dtype: DType) -> None:
 def _centred(x: Tensor, quantisation: Quantisation, dtype: DType, axis: int | None) -> Tensor:
     _require_usable(quantisation, x.dtype)
     zero_points = _per_channel(quantisation.zero_points, dtype, x, axis)
-    return cast(x, dtype) - zero_points if any(quantisation.zero_points) else cast(x, dtype)
+    return centred(x, zero_points if any(quantisation.zero_points) else None, dtype)
 
 
 def dequantise(x: Tensor, quantisation: Quantisation | None, axis: int | None = None) -> Tensor:
@@ -115,7 +116,7 @@ def quantise(x: Tensor, quantisation: Quantisation, dtype: DType, axis: int | No
     _require_usable(quantisation, dtype)
     x = widen(x)
     scales, zero_points = (_per_channel(numbers, x.dtype, x, axis) for numbers in quantisation)
-    return cast(x / scales + zero_points, dtype, rounding="round", quantises=True)
+    return saturated(x / scales + zero_points, dtype, "round")
 
 
 def affine(

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from nputwin.dialects.onnx.elementwise import unary
 from nputwin.dialects.onnx.schema import dialect, unofficial
 from nputwin.graph import dims
-from nputwin.ops import elementary, neural, resampling
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import checked_axis, may_broadcast_to, require, require_choice
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, may_broadcast_to, require, require_choice
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
+from nputwin.library import activations, elementary, resample
 
 unary("Relu", lambda x: fn.maximum(x, 0))
-unary("Sigmoid", neural.sigmoid)
+unary("Sigmoid", activations.sigmoid)
 unary("Softplus", elementary.softplus)
 unary("Softsign", lambda x: x / (1 + abs(x)))
 unary("Mish", lambda x: x * fn.tanh(elementary.softplus(x)))
@@ -60,19 +60,19 @@ def celu(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 @dialect.operator("Shrink")
 def shrink(x: Tensor, *, bias: float = 0.0, lambd: float = 0.5) -> Tensor:
-    wide = resampling.as_float(x)
+    wide = resample.as_float(x)
     return round_to(fn.where(wide < -lambd, wide + bias, fn.where(wide > lambd, wide - bias, 0)), x.dtype)
 
 
 @dialect.operator("Gelu")
 def gelu(x: Tensor, *, approximate: str = "none") -> Tensor:
     require_choice(("none", "tanh"), approximate=approximate)
-    return round_to(neural.gelu(widen(x), by_tanh=approximate == "tanh"), x.dtype)
+    return round_to(activations.gelu(widen(x), by_tanh=approximate == "tanh"), x.dtype)
 
 
 @dialect.operator("Swish")
 def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
-    return round_to(neural.silu(widen(x), alpha), x.dtype)
+    return round_to(activations.silu(widen(x), alpha), x.dtype)
 
 
 def _along_an_axis(op_type: str, formula: Callable[[Tensor, fn.Axes], Tensor]) -> None:
@@ -85,8 +85,8 @@ def _along_an_axis(op_type: str, formula: Callable[[Tensor, fn.Axes], Tensor]) -
         return round_to(formula(widen(x), range(checked_axis(axis, x.rank, x=x), x.rank)), x.dtype)
 
 
-_along_an_axis("Softmax", neural.softmax)
-_along_an_axis("LogSoftmax", neural.log_softmax)
+_along_an_axis("Softmax", activations.softmax)
+_along_an_axis("LogSoftmax", activations.log_softmax)
 
 
 @dialect.operator("Hardmax", since=13)

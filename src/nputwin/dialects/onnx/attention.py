@@ -7,11 +7,11 @@ from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.graph.dims import Dim, may_be_at_most
 from nputwin.graph.source import SourceNode
-from nputwin.ops import attention as steps
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import require, require_choice
-from nputwin.ops.tensor import Operand, Tensor, cast, round_to, wide_dtype, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require, require_choice
+from nputwin.lang.tensor import Operand, Tensor, cast, round_to, wide_dtype, widen
+from nputwin.library import attention as steps
+from nputwin.library import spatial
 
 
 def _padded(mask: Tensor, keys: Dim, dtype: DType) -> Tensor:
@@ -67,18 +67,22 @@ def attention(
         else:
             steps.require_paired(key, value)
             keys, values = fn.narrow(key, 2, 0, covered), fn.narrow(value, 2, 0, covered)
-    raw = steps.scores_of(query, keys, scale)
-    soft = steps.capped(raw, softcap)
-    scores = steps.with_bias(soft, attn_mask)
+    raw = steps.qk_scores(query, keys, scale)
+    soft = steps.soft_cap(raw, softcap)
+    scores = steps.add_mask(soft, attn_mask)
     offset: Operand = 0 if past_key is None else past_key.shape[2]
     if nonpad_kv_seqlen is not None:
         lengths = steps.per_sequence(nonpad_kv_seqlen, query, "nonpad_kv_seqlen")
-        scores, offset = steps.with_bias(scores, fn.arange(keys.shape[2]) < lengths), lengths - query.shape[2]
-    scores = steps.within_window(scores, offset, left_window_size, 0 if is_causal else right_window_size)
+        scores, offset = steps.add_mask(scores, fn.arange(keys.shape[2]) < lengths), lengths - query.shape[2]
+    ahead = 0 if is_causal else right_window_size
+    scores, last = (
+        steps.within_window(scores, offset, left_window_size, ahead),
+        steps.last_in_window(scores, offset, ahead),
+    )
 
     precision = dtype_of(softmax_precision) if softmax_precision else scores.dtype
     require_choice(dtypes.FLOATS, softmax_precision=precision)
-    weights = cast(cast(steps.weights_of(widen(cast(scores, precision))), precision), scores.dtype)
-    y = round_to(steps.attended(weights, keys, values), q.dtype)
+    weights = cast(cast(steps.masked_softmax(widen(cast(scores, precision))), precision), scores.dtype)
+    y = round_to(steps.weighted_values(weights, keys, values, last), q.dtype)
     shown = (raw, soft, scores, weights)[qk_matmul_output_mode]
     return steps.merge_heads(y) if q.rank == 3 else y, key, value, round_to(shown, q.dtype)

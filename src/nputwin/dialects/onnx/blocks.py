@@ -5,11 +5,11 @@ import math
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.graph import dims
 from nputwin.graph.dims import may_be_at_most, may_equal
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import require, require_choice
-from nputwin.ops.static import dims_of, ints_of
-from nputwin.ops.tensor import Tensor, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require, require_choice
+from nputwin.lang.static import dims_of, ints_of
+from nputwin.lang.tensor import Tensor, round_to, widen
+from nputwin.library import spatial
 
 
 def _check_blocks(x: Tensor, blocksize: int, mode: str) -> None:

@@ -4,11 +4,12 @@ from nputwin.dialects.onnx.schema import dialect
 from nputwin.errors import Unsupported
 from nputwin.graph.dims import Shape, may_equal
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import neural
-from nputwin.ops.checks import may_match, require
-from nputwin.ops.spatial import channels_first, channels_last, pool
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
+from nputwin.library import norms
+from nputwin.library.pooling import pool
+from nputwin.library.spatial import channels_first, channels_last
 
 
 def _image(x: Tensor) -> Tensor:
@@ -55,7 +56,7 @@ def batch_normalization(
 
 @dialect.operator("InstanceNormalization", since=6)
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    y, _, _ = neural.standardise(_image(x), range(1, x.rank - 1), epsilon)
+    y, _, _ = norms.standardise(_image(x), range(1, x.rank - 1), epsilon)
     gain, offset = _parameters(x, x.shape[1:2], scale=scale, bias=bias)
     return channels_first(round_to(y * gain + offset, x.dtype))
 
@@ -75,7 +76,7 @@ def group_normalization(
     fits = num_groups >= 1 and may_equal(x.shape[1] % num_groups, 0)
     require(fits, "num_groups must divide the channels", x=x, num_groups=num_groups)
     grouped = image.reshape(*image.shape[:-1], num_groups, x.shape[1] // num_groups)
-    y, _, _ = neural.standardise(grouped, [*range(1, x.rank - 1), x.rank], epsilon)
+    y, _, _ = norms.standardise(grouped, [*range(1, x.rank - 1), x.rank], epsilon)
     each = grouped.shape[-1] if node.version >= 21 else 1  # earlier, a group has one scale and one bias
     gain, offset = (p.reshape(num_groups, each) for p in _parameters(x, (num_groups * each,), scale=scale, bias=bias))
     return channels_first(round_to(y * gain + offset, x.dtype).reshape(*image.shape))

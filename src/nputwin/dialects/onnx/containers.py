@@ -10,7 +10,7 @@ from nputwin.dialects.operator import Function, Subgraph
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import PartialType
-from nputwin.ops.checks import checked_axis, require
+from nputwin.lang.checks import checked_axis, require
 
 _SEQUENCE = ("sequence",)
 

@@ -10,11 +10,12 @@ from nputwin.dialects.onnx.schema import dialect
 from nputwin.dialects.operator import Subgraph
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
+from nputwin.graph.core import exact_key
 from nputwin.graph.dims import Dim
 from nputwin.graph.types import PartialType
-from nputwin.ops.checks import checked_axis, require
-from nputwin.ops.static import scalar_of
-from nputwin.ops.tensor import Tensor
+from nputwin.lang.checks import checked_axis, require
+from nputwin.lang.static import scalar_of
+from nputwin.lang.tensor import Tensor
 
 
 def _either(a: PartialType, b: PartialType, rule: str) -> PartialType:
@@ -23,7 +24,7 @@ def _either(a: PartialType, b: PartialType, rule: str) -> PartialType:
     require(is_alike or a.dtype is None or b.dtype is None, rule, one=a, other=b)
     shape = None
     if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
-        shape = tuple(x if str(x) == str(y) else None for x, y in zip(a.shape, b.shape, strict=True))
+        shape = tuple(x if exact_key(x) == exact_key(y) else None for x, y in zip(a.shape, b.shape, strict=True))
     return PartialType(a.dtype or b.dtype, shape, max(a.containers, b.containers, key=len))
 
 
@@ -50,7 +51,7 @@ def _iterated(
     while True:
         results = body(*before, *states, *after)
         merged = [_either(a, b, rule) for a, b in zip(states, results, strict=False)]
-        if list(map(str, merged)) == list(map(str, states)):
+        if exact_key(list(map(tuple, merged))) == exact_key(list(map(tuple, states))):
             require(not any(x.containers for x in results[count:]), "an output that is stacked must be a tensor")
             return [x._replace(containers=y.containers) for x, y in zip(merged, results, strict=False)], results[count:]
         states = merged

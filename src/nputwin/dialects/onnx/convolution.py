@@ -4,12 +4,12 @@ import math
 
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.graph.dims import may_equal
-from nputwin.ops import functions as fn
-from nputwin.ops import geometry, resampling, spatial
-from nputwin.ops.checks import may_match, require
-from nputwin.ops.convolution import biased, convolved, kernel_of, require_groups
-from nputwin.ops.geometry import Ints
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
+from nputwin.library import geometry, resample, spatial
+from nputwin.library.conv import biased, convolve, convolve_transposed, convolved, kernel_of, require_groups
+from nputwin.library.geometry import Ints
 
 
 @dialect.operator("Conv")
@@ -60,7 +60,7 @@ def conv_transpose(
     depth, width = w.shape[0] // group, w.shape[1]
     weights = w.reshape(group, depth, width, *found.kernel).transpose(*range(3, w.rank + 1), 1, 0, 2)
     weights = weights.reshape(*found.kernel, depth, group * width)
-    y = spatial.convolve_transposed(spatial.channels_last(x), weights, found.strides, found.dilations, cropping, group)
+    y = convolve_transposed(spatial.channels_last(x), weights, found.strides, found.dilations, cropping, group)
     return spatial.channels_first(round_to(biased(y, bias), x.dtype))
 
 
@@ -101,8 +101,8 @@ def deform_conv(
     # Each offset group is sampled as an image of its own.
     parts = spatial.channels_last(widen(x).reshape(batch * offset_group, channels // offset_group, *extents))
     images = fn.coordinates(grid, 0) * offset_group + fn.coordinates(grid, -1)
-    samples = resampling.warp(parts, places, resampling.LINEAR, None, images=images)
+    samples = resample.warp(parts, places, resample.LINEAR, None, images=images)
     samples = samples if mask is None else samples * on_grid("mask", mask, 1)
     rows, weights = samples.reshape(-1, taps, channels), w.reshape(*w.shape[:2], taps).transpose(2, 1, 0)
-    y = spatial.convolve(rows, weights, [1], [1], [(0, 0)], group).reshape(batch, *positions, w.shape[0])
+    y = convolve(rows, weights, [1], [1], [(0, 0)], group).reshape(batch, *positions, w.shape[0])
     return spatial.channels_first(round_to(biased(y, bias), x.dtype))

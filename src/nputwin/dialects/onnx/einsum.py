@@ -8,9 +8,9 @@ from typing import NamedTuple
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.graph import dims
 from nputwin.graph.dims import Dim
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import require
-from nputwin.ops.tensor import Tensor, broadcast_shape, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require
+from nputwin.lang.tensor import Tensor, broadcast_shape, round_to, widen
 
 _TERM = r"[a-zA-Z]*(?:\.\.\.[a-zA-Z]*)?"
 _EQUATION = re.compile(rf"({_TERM}(?:,{_TERM})*)(?:->({_TERM}))?")

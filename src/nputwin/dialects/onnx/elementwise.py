@@ -12,11 +12,11 @@ from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.formats.floats import Rounding
 from nputwin.graph.source import SourceNode
-from nputwin.ops import elementary, neural
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import require, require_choice
-from nputwin.ops.static import constant_of
-from nputwin.ops.tensor import Tensor, apply, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require, require_choice
+from nputwin.lang.static import constant_of
+from nputwin.lang.tensor import Tensor, apply, cast, round_to, widen
+from nputwin.library import activations, elementary
 
 
 def unary(op_type: str, formula: Callable[[Tensor], Tensor], since: int = 1) -> None:
@@ -56,7 +56,7 @@ for _op_type, _core in {
 unary("Erf", lambda x: fn.erf(x if x.dtype.is_float else cast(x, dtypes.float32)))
 unary("Reciprocal", lambda x: 1 / x)
 unary("IsNaN", fn.is_nan)
-unary("Log1p", neural.log1p)
+unary("Log1p", activations.log1p)
 for _op_type in ("Expm1", "Tan", "Asin", "Acos", "Atan", "Sinh", "Cosh", "Asinh", "Acosh", "Atanh"):
     unary(_op_type, getattr(elementary, _op_type.lower()))
 unary("Sign", lambda x: fn.where(x > 0, 1, x if x.dtype.kind == "uint" else fn.where(x < 0, -1, x)))

@@ -6,10 +6,11 @@ from nputwin.dialects.onnx.indexing import slice_
 from nputwin.dialects.onnx.schema import unofficial
 from nputwin.formats.dtypes import FLOATS
 from nputwin.graph.dims import may_be_at_most, may_equal
-from nputwin.ops import elementary, neural
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import require, require_dtype
-from nputwin.ops.tensor import Tensor, cast, constant, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require, require_dtype
+from nputwin.lang.tensor import Tensor, cast, constant, round_to, widen
+from nputwin.library import elementary
+from nputwin.library.norms import standardise
 
 
 def _widened(x: Tensor) -> Tensor:
@@ -56,7 +57,7 @@ def mean_variance_normalization(x: Tensor, *, across_channels: bool = False, nor
     """The statistics span the batch, and there is no epsilon."""
     _require_nchw(x)
     wide, axes = _widened(x), (0, 1, 2, 3) if across_channels else (0, 2, 3)
-    y = neural.standardise(wide, axes, 0.0)[0] if normalize_variance else wide - fn.mean(wide, axes, keepdims=True)
+    y = standardise(wide, axes, 0.0)[0] if normalize_variance else wide - fn.mean(wide, axes, keepdims=True)
     return round_to(y, x.dtype)
 
 

@@ -11,8 +11,8 @@ from nputwin.dialects.onnx.strings import mapped
 from nputwin.errors import LimitExceeded, Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
-from nputwin.ops.checks import RuleBroken, require, require_choice
-from nputwin.ops.tensor import Tensor
+from nputwin.lang.checks import RuleBroken, require, require_choice
+from nputwin.lang.tensor import Tensor
 
 _IMAGE_FORMATS = ("BMP", "JPEG", "JPEG2000", "TIFF", "PNG", "WEBP", "PPM")
 

@@ -12,8 +12,8 @@ from nputwin.dialects.onnx.schema import dialect
 from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.registry import bind_graph
 from nputwin.graph.source import SourceNode
-from nputwin.ops.checks import RuleBroken, require
-from nputwin.ops.tensor import Tensor
+from nputwin.lang.checks import RuleBroken, require
+from nputwin.lang.tensor import Tensor
 
 _ANNOTATIONS = {
     "INT": int, "FLOAT": float, "STRING": str, "TENSOR": np.ndarray,
@@ -64,6 +64,7 @@ def _body(
     proto = helper.make_node(node.op_type, node.inputs, node.outputs)
     for name, value in node.attributes.items():
         stored = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
+        stored = stored.encode("utf-8", "replace") if isinstance(stored, str) else stored
         proto.attribute.append(helper.make_attribute(name, stored, attr_type=int(schema.attributes[name].type)))
     versions = schema.all_function_opset_versions
     version = max((x for x in versions if x <= node.version), default=min(versions))

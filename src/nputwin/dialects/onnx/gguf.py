@@ -8,9 +8,9 @@ from nputwin.dialects.onnx.schema import dialect, dtype_of
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import TensorType
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require, require_choice
-from nputwin.ops.tensor import Tensor, round_to
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_choice
+from nputwin.lang.tensor import Tensor, round_to
 
 
 @dialect.operator("DequantizePacked", since=29)

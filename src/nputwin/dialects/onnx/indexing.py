@@ -8,10 +8,10 @@ from nputwin.dialects.onnx.schema import dialect, dtype_of
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, ceil_div, clamp, may_be_at_most, may_equal
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import checked_axes, checked_axis, may_match, require, require_choice
-from nputwin.ops.static import constant_of, dims_of, ints_of, scalar_of
-from nputwin.ops.tensor import Tensor, cast
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axes, checked_axis, may_match, require, require_choice
+from nputwin.lang.static import constant_of, dims_of, ints_of, scalar_of
+from nputwin.lang.tensor import Tensor, cast
 
 
 def _sliced(

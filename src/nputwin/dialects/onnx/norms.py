@@ -7,10 +7,10 @@ from nputwin.dialects.onnx.pooling import p_norm
 from nputwin.dialects.onnx.schema import dialect, dtype_of, unofficial
 from nputwin.formats.dtypes import FLOATS
 from nputwin.graph.dims import may_be_at_most, may_equal
-from nputwin.ops import functions as fn
-from nputwin.ops import neural
-from nputwin.ops.checks import checked_axis, require, require_choice, require_dtype
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, require, require_choice, require_dtype
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
+from nputwin.library import norms, rotary
 
 
 @unofficial.operator("LayerNormalization", outputs=("y", "mean", "inv_std_dev"))
@@ -19,7 +19,7 @@ def layer_normalization(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, Tensor, Tensor]:
     require_dtype(FLOATS, x=x, scale=scale, bias=bias)
-    y, mean, rstd = neural.standardise(widen(x), range(checked_axis(axis, x.rank, x=x), x.rank), epsilon)
+    y, mean, rstd = norms.standardise(widen(x), range(checked_axis(axis, x.rank, x=x), x.rank), epsilon)
     y = y * widen(scale).broadcast_to(x.shape)
     y = y if bias is None else y + widen(bias).broadcast_to(x.shape)
     return round_to(y, x.dtype), round_to(mean, dtype_of(stash_type)), round_to(rstd, dtype_of(stash_type))
@@ -30,7 +30,7 @@ def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     wide, gain = widen(x), widen(scale).broadcast_to(x.shape)
-    rstd = neural.reciprocal_rms(wide, range(checked_axis(axis, x.rank, x=x), x.rank), epsilon)
+    rstd = norms.reciprocal_rms(wide, range(checked_axis(axis, x.rank, x=x), x.rank), epsilon)
     return round_to(round_to(wide * rstd, gain.dtype) * gain, scale.dtype)
 
 
@@ -40,7 +40,7 @@ def simplified_layer_normalization(
 ) -> tuple[Tensor, Tensor]:
     require_dtype(FLOATS, x=x, scale=scale)
     wide = widen(x)
-    rstd = neural.reciprocal_rms(wide, range(checked_axis(axis, x.rank, x=x), x.rank), epsilon)
+    rstd = norms.reciprocal_rms(wide, range(checked_axis(axis, x.rank, x=x), x.rank), epsilon)
     y = wide * rstd * cast(scale, wide.dtype).broadcast_to(x.shape)
     return round_to(y, scale.dtype), round_to(rstd, dtype_of(stash_type))
 
@@ -83,6 +83,6 @@ def rotary_embedding(
         split = (width // 2, 2) if interleaved else (2, width // 2)
         return pairs.broadcast_to((*pairs.shape[:3], *split)).reshape(*pairs.shape[:3], width)
 
-    turned = neural.rotate_pairs(widen(heads[..., :width]), per_element(cos_cache), per_element(sin_cache), interleaved)
+    turned = rotary.rotate_pairs(widen(heads[..., :width]), per_element(cos_cache), per_element(sin_cache), interleaved)
     y = fn.concat([round_to(turned, x.dtype), heads[..., width:]], 3)
     return y.transpose(0, 2, 1, 3) if x.rank == 4 else y.reshape(*x.shape)

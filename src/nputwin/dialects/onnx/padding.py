@@ -9,13 +9,13 @@ from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.graph.dims import Dim, may_be_at_most, may_differ, may_equal
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import resampling, spatial
-from nputwin.ops.checks import checked_axes, require, require_choice
-from nputwin.ops.static import dims_of, ints_of
-from nputwin.ops.tensor import Operand, Tensor, as_tensor, constant
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axes, require, require_choice
+from nputwin.lang.static import dims_of, ints_of
+from nputwin.lang.tensor import Operand, Tensor, as_tensor, constant
+from nputwin.library import resample, spatial
 
-_EXTENSIONS: dict[str, resampling.Extension] = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
+_EXTENSIONS: dict[str, resample.Extension] = {"reflect": "reflect", "edge": "edge", "wrap": "wrap"}
 
 
 def zero_of(dtype: DType) -> Tensor:
@@ -37,7 +37,7 @@ def _padded(x: Tensor, pads: Sequence[Dim], axes: Sequence[int], mode: str, valu
             extent = x.shape[axis]
             require(may_differ(extent, 0), f"an empty axis cannot be padded in mode {mode!r}", x=x, axis=axis)
             places = fn.arange(before + extent + after) - before
-            x = fn.take(x, resampling.extended(places, extent, _EXTENSIONS[mode]), axis, wrap=False)
+            x = fn.take(x, resample.extended(places, extent, _EXTENSIONS[mode]), axis, wrap=False)
     return x
 
 

@@ -13,12 +13,13 @@ from nputwin.formats.dtypes import Array
 from nputwin.graph import dims
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import TensorType
-from nputwin.ops import functions as fn
-from nputwin.ops import geometry, spatial
-from nputwin.ops.checks import may_match, require, require_choice
-from nputwin.ops.geometry import Geometry, Ints
-from nputwin.ops.static import dims_of
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_choice
+from nputwin.lang.static import dims_of
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
+from nputwin.library import geometry, pooling, spatial
+from nputwin.library.geometry import Geometry, Ints
+from nputwin.library.pooling import pool
 
 
 def _geometries(
@@ -48,7 +49,7 @@ def max_pool(
     require_choice((0, 1), storage_order=storage_order)
     _, found = _geometries(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     image = spatial.channels_last(x)
-    y = spatial.pool("maximum", image, *found)
+    y = pooling.pool("maximum", image, *found)
     results = [cast(y, x.dtype)]
     if len(node.outputs) > 1:
         results.append(_places_of(y, image, found, column_major=storage_order == 1))
@@ -88,14 +89,14 @@ def average_pool(
     strides: Ints = None,
 ) -> Tensor:
     stated, found = _geometries(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    sums = spatial.pool("add", spatial.channels_last(x), *found)
+    sums = pooling.pool("add", spatial.channels_last(x), *found)
     counted, uncounted = list(x.shape[2:]), found
     if count_include_pad:  # but never what ceil_mode adds to it
         counted = [before + extent + after for extent, (before, after) in zip(counted, stated.padding, strict=True)]
         pairs = zip(found.padding, stated.padding, strict=True)
         uncounted = found._replace(padding=[(0, whole[1] - given[1]) for whole, given in pairs])
     ones = fn.full((1, *counted, 1), 1, sums.dtype)
-    counts = spatial.pool("add", ones, *uncounted) if uncounted.is_padded else math.prod(found.kernel)
+    counts = pooling.pool("add", ones, *uncounted) if uncounted.is_padded else math.prod(found.kernel)
     return spatial.channels_first(round_to(sums / counts, x.dtype))
 
 
@@ -113,7 +114,7 @@ def average_pool_before_19(
     """Here ONNX Runtime's `count_include_pad` also counts the part of a lone window that overhangs the padding."""
     if count_include_pad and not ceil_mode:
         _, found = _geometries(x, kernel_shape, auto_pad, pads, strides, None, ceil_mode)
-        sums = spatial.pool("add", spatial.channels_last(x), *found)
+        sums = pool("add", spatial.channels_last(x), *found)
         return spatial.channels_first(round_to(sums / math.prod(found.kernel), x.dtype))
     return average_pool(
         x,
@@ -146,7 +147,7 @@ def lp_pool(
     strides: Ints = None,
 ) -> Tensor:
     _, found = _geometries(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    y = p_norm(widen(spatial.channels_last(x)), p, lambda terms: spatial.pool("add", terms, *found))
+    y = p_norm(widen(spatial.channels_last(x)), p, lambda terms: pooling.pool("add", terms, *found))
     return spatial.channels_first(round_to(y, x.dtype))
 
 

@@ -13,7 +13,7 @@ from nputwin.formats import casts, dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.limits import require_memory
 from nputwin.graph.source import SourceNode
-from nputwin.ops.checks import one_of, require
+from nputwin.lang.checks import one_of, require
 
 _STREAMS: "WeakKeyDictionary[SourceNode, np.random.Generator]" = WeakKeyDictionary()
 

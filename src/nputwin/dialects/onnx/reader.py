@@ -35,7 +35,9 @@ def read_onnx(model: object) -> SourceGraph:
             limits.check_graph(graph)
             graph.sort()
         if any(node.op_type == "AscendQuant" for node in graph.nodes):
-            from nputwin.dialects.ascend.rewrite import retarget_integer_layers  # other models need none of Ascend
+            from nputwin.dialects.ascend.quant.integer_layers import (
+                retarget_integer_layers,  # other models need none of Ascend
+            )
 
             retarget_integer_layers(graph)
     except Error as error:

@@ -6,11 +6,12 @@ from functools import partial
 
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.graph.dims import Dim
-from nputwin.ops import elementary, neural, recurrent
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require, require_choice
-from nputwin.ops.recurrent import Function, State
-from nputwin.ops.tensor import Tensor, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_choice
+from nputwin.lang.tensor import Tensor, round_to, widen
+from nputwin.library import elementary, recurrent
+from nputwin.library.activations import sigmoid
+from nputwin.library.recurrent import Function, State
 
 Floats = list[float] | None
 Cell = Callable[[Tensor, State], State]
@@ -18,7 +19,7 @@ Cell = Callable[[Tensor, State], State]
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] = {
     "relu": (lambda x: fn.maximum(x, 0), ()),
     "tanh": (fn.tanh, ()),
-    "sigmoid": (neural.sigmoid, ()),
+    "sigmoid": (sigmoid, ()),
     "affine": (lambda x, alpha, beta: alpha * x + beta, (1.0, 0.0)),
     "leakyrelu": (lambda x, alpha: fn.where(x < 0, alpha * x, x), (0.01,)),
     "thresholdedrelu": (lambda x, alpha: fn.where(x >= alpha, x, 0), (1.0,)),

@@ -8,12 +8,12 @@ import numpy as np
 
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.formats.dtypes import Array
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import checked_axis
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis
+from nputwin.lang.static import ints_of, scalar_of
+from nputwin.lang.tensor import Tensor, emit, round_to, widen
+from nputwin.library.resample import as_float
 from nputwin.ops.reductions import identity
-from nputwin.ops.resampling import as_float
-from nputwin.ops.static import ints_of, scalar_of
-from nputwin.ops.tensor import Tensor, emit, round_to, widen
 
 
 def reduction(op_type: str, formula: Callable[[Tensor, fn.Axes, bool], Tensor], axes_are_an_input: int = 18) -> None:

@@ -10,11 +10,11 @@ import numpy as np
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, may_be_at_most, may_differ
-from nputwin.ops import functions as fn
-from nputwin.ops import resampling
-from nputwin.ops.checks import checked_axes, may_match, require, require_choice
-from nputwin.ops.static import array_of, dims_of
-from nputwin.ops.tensor import Tensor, cast, constant
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axes, may_match, require, require_choice
+from nputwin.lang.static import array_of, dims_of
+from nputwin.lang.tensor import Tensor, cast, constant
+from nputwin.library import resample
 
 _ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "round_prefer_floor": lambda position: fn.ceil(position - 0.5),
@@ -76,7 +76,7 @@ def _by_sizes(x: Tensor, axes: Sequence[int], sizes: Sequence[Dim], policy: str)
 def _positions(change: _Change, transform: str) -> Tensor:
     _, extent, length, scale = change
     if transform == "align_corners":
-        return resampling.resized_positions("align_corners", extent, length)
+        return resample.resized_positions("align_corners", extent, length)
     steps = cast(fn.arange(length), dtypes.float64) + (0 if transform == "asymmetric" else 0.5)
     # A given scale is rounded to float32. So is the quotient, or 3 / 0.6 would fall short of element 5.
     scaled = steps * extent / length if scale is None else cast(steps / scale, dtypes.float32, quantises=True)
@@ -132,37 +132,37 @@ def resize(
         plan = [(c, _positions(c, transform)) for c in changes if not c.is_identity]
 
     y = x if mode == "nearest" else _as_numbers(x)
-    filter = resampling.LINEAR if mode == "linear" else resampling.cubic(cubic_coeff_a)
+    filter = resample.LINEAR if mode == "linear" else resample.cubic(cubic_coeff_a)
     for change, positions in sorted(plan, key=lambda step: -step[0].axis):
         if mode == "nearest":
-            y = resampling.pick(y, change.axis, _ROUNDINGS[nearest_mode](positions))
+            y = resample.pick(y, change.axis, _ROUNDINGS[nearest_mode](positions))
         else:
             stretch = change.stretch if antialias else 1
-            y = resampling.interpolate(y, change.axis, positions, filter, stretch, exclude_outside)
-    y = y if mode == "nearest" else resampling.from_float(y, x.dtype)
+            y = resample.interpolate(y, change.axis, positions, filter, stretch, exclude_outside)
+    y = y if mode == "nearest" else resample.from_float(y, x.dtype)
     for change, positions in plan if transform == _CROP else ():
         outside = ((positions < 0) | (positions > change.extent - 1)).reshape(-1, *[1] * (x.rank - change.axis - 1))
-        y = fn.where(outside, resampling.from_float(constant(np.array(extrapolation_value)), x.dtype), y)
+        y = fn.where(outside, resample.from_float(constant(np.array(extrapolation_value)), x.dtype), y)
     return y
 
 
 def _as_numbers(x: Tensor) -> Tensor:
     require(x.dtype.is_float or x.dtype.is_integer, "only real numbers can be interpolated", x=x)
-    return resampling.as_float(x)
+    return resample.as_float(x)
 
 
 def _resize_from_the_corner(x: Tensor, scales: Sequence[float], mode: str) -> Tensor:
     """Before opset 11 the standard names no coordinates. These are ONNX Runtime's."""
     require_choice(("nearest", "linear", "cubic"), mode=mode)
-    filter = resampling.LINEAR if mode == "linear" else resampling.cubic()
+    filter = resample.LINEAR if mode == "linear" else resample.cubic()
     y = x if mode == "nearest" else _as_numbers(x)
     for change in reversed([change for change in _by_scales(x, range(x.rank), scales) if not change.is_identity]):
         positions = _positions(change, "asymmetric")
         if mode == "nearest":
-            y = resampling.pick(y, change.axis, (fn.ceil if change.stretch > 1 else fn.floor)(positions))
+            y = resample.pick(y, change.axis, (fn.ceil if change.stretch > 1 else fn.floor)(positions))
         else:
-            y = resampling.interpolate(y, change.axis, positions, filter)
-    return y if mode == "nearest" else resampling.from_float(y, x.dtype)
+            y = resample.interpolate(y, change.axis, positions, filter)
+    return y if mode == "nearest" else resample.from_float(y, x.dtype)
 
 
 @dialect.operator("Resize", since=10)

@@ -4,20 +4,21 @@ from nputwin.dialects.onnx.padding import zero_of
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.graph.dims import maximum, may_be_at_most
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import regions, resampling, spatial
-from nputwin.ops.checks import may_match, require, require_choice
-from nputwin.ops.static import dims_of
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_choice
+from nputwin.lang.static import dims_of
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
+from nputwin.library import resample, spatial
+from nputwin.library.roi_align import maxima, means, with_corners_checked
 
 
 @dialect.operator("GridSample", since=20)
 def grid_sample(
     x: Tensor, grid: Tensor, *, align_corners: bool = False, mode: str = "linear", padding_mode: str = "zeros"
 ) -> Tensor:
-    filters = {"linear": resampling.LINEAR, "nearest": None, "cubic": resampling.cubic()}
-    mirror: resampling.Extension = "reflect" if align_corners else "symmetric"
-    extensions: dict[str, resampling.Extension | None] = {"zeros": None, "border": "edge", "reflection": mirror}
+    filters = {"linear": resample.LINEAR, "nearest": None, "cubic": resample.cubic()}
+    mirror: resample.Extension = "reflect" if align_corners else "symmetric"
+    extensions: dict[str, resample.Extension | None] = {"zeros": None, "border": "edge", "reflection": mirror}
     require_choice(filters, mode=mode)
     require_choice(extensions, padding_mode=padding_mode)
     fits = grid.rank == x.rank >= 3 and may_match((grid.shape[0], grid.shape[-1]), (x.shape[0], x.rank - 2))
@@ -26,8 +27,8 @@ def grid_sample(
     for axis, extent in enumerate(x.shape[2:]):
         shifted = widen(grid)[..., -1 - axis] + 1  # the grid lists the innermost axis first
         positions.append(shifted / 2 * (extent - 1) if align_corners else (shifted * extent - 1) / 2)
-    image = spatial.channels_last(x if mode == "nearest" else resampling.as_float(x))
-    sampled = resampling.warp(image, positions, filters[mode], extensions[padding_mode], zero_of(image.dtype))
+    image = spatial.channels_last(x if mode == "nearest" else resample.as_float(x))
+    sampled = resample.warp(image, positions, filters[mode], extensions[padding_mode], zero_of(image.dtype))
     return spatial.channels_first(round_to(sampled, x.dtype))
 
 
@@ -86,6 +87,6 @@ def roi_align(
         steps.append((end - start if is_shifted else fn.maximum(end - start, 1)) / count)
     are_inside = (batch_indices >= 0) & (batch_indices < x.shape[0])
     images = fn.checked(batch_indices, are_inside, "a batch index must name an image of x")
-    pool = regions.maxima if mode == "max" else regions.means
-    pooled = pool(widen(x), regions.with_corners_checked(images, corners), starts, steps, bins, sampling_ratio)
+    pool = maxima if mode == "max" else means
+    pooled = pool(widen(x), with_corners_checked(images, corners), starts, steps, bins, sampling_ratio)
     return round_to(pooled, x.dtype)

@@ -6,10 +6,10 @@ from nputwin.dialects.onnx.schema import dialect
 from nputwin.formats import dtypes
 from nputwin.graph.dims import may_be_at_most, may_equal
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import resampling
-from nputwin.ops.checks import checked_axis, may_match, require, require_choice
-from nputwin.ops.tensor import Tensor, cast, round_to
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, may_match, require, require_choice
+from nputwin.lang.tensor import Tensor, cast, round_to
+from nputwin.library import resample
 
 _COMBINES = {"none": None, "add": "add", "mul": "multiply", "max": "maximum", "min": "minimum"}
 _FIRST_OPSETS = {"none": 1, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
@@ -79,5 +79,5 @@ def tensor_scatter(
         require(may_match(write_indices.shape, leading[:1]), rule, update=update, write_indices=write_indices)
         rows = rows + write_indices.reshape(leading[0], *[1] * axis)
     if mode == "circular":
-        rows = resampling.extended(rows, past_cache.shape[axis], "wrap")
+        rows = resample.extended(rows, past_cache.shape[axis], "wrap")
     return fn.scatter(past_cache, update, *fn.indices_along(rows.broadcast_to(leading), axis), wrap=False)

@@ -11,7 +11,7 @@ from nputwin.errors import InvalidModel, Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.graph.source import SourceNode
-from nputwin.ops.checks import RuleBroken, one_of
+from nputwin.lang.checks import RuleBroken, one_of
 
 
 @cache

@@ -4,8 +4,8 @@ import numpy as np
 
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.formats.dtypes import Array
-from nputwin.ops.checks import checked_axis, require
-from nputwin.ops.suppression import survivors
+from nputwin.lang.checks import checked_axis, require
+from nputwin.library.nms import survivors
 
 
 @dialect.operator("NonZero", eager=True)

@@ -10,10 +10,10 @@ from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 from nputwin.graph import dims
 from nputwin.graph.dims import Dim, is_literal, may_be_at_most, may_differ
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import require
-from nputwin.ops.static import dims_of, ints_of, scalar_of
-from nputwin.ops.tensor import Tensor, broadcast_shape, cast, constant, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require
+from nputwin.lang.static import dims_of, ints_of, scalar_of
+from nputwin.lang.tensor import Tensor, broadcast_shape, cast, constant, round_to, widen
 
 
 def extents_of(shape: Tensor) -> tuple[Dim, ...]:

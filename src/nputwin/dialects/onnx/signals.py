@@ -10,11 +10,11 @@ from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 from nputwin.graph.dims import Dim, may_be_at_most
 from nputwin.graph.types import TensorType
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import checked_axis, may_match, require
-from nputwin.ops.static import scalar_of
-from nputwin.ops.tensor import Tensor, cast, constant, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, may_match, require
+from nputwin.lang.static import scalar_of
+from nputwin.lang.tensor import Tensor, cast, constant, round_to, widen
+from nputwin.library import spatial
 
 
 def _fourier(x: Array, length: Array, *, axis: int, inverse: bool, onesided: bool) -> Array:

@@ -13,9 +13,9 @@ from nputwin.errors import InvalidInput
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.types import TensorType
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import require, require_choice
-from nputwin.ops.tensor import Tensor, broadcast, constant, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require, require_choice
+from nputwin.lang.tensor import Tensor, broadcast, constant, widen
 
 
 def mapped(function: Callable[..., Any], dtype: DType, *operands: Tensor) -> Tensor:

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from nputwin.dialects.ascend.boxes import require_layout
+from nputwin.dialects.ascend.vision.boxes import require_layout
 from nputwin.dialects.openmmlab import dialect
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require, require_choice
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_choice
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
 
 
 @dialect.operator("Mark")

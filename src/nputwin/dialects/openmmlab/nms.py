@@ -5,17 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from nputwin.dialects.ascend.boxes import require_layout
-from nputwin.dialects.ascend.suppression import batch_nms
+from nputwin.dialects.ascend.vision.boxes import require_layout
+from nputwin.dialects.ascend.vision.nms import batch_nms
 from nputwin.dialects.openmmlab import dialect
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 from nputwin.graph.dims import may_equal
 from nputwin.graph.types import TensorType
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require, require_choice
-from nputwin.ops.suppression import survivors
-from nputwin.ops.tensor import Tensor, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_choice
+from nputwin.lang.tensor import Tensor, round_to, widen
+from nputwin.library.nms import survivors
 
 dialect.operator("BatchMultiClassNMS", outputs=("boxes", "scores", "classes", "count"))(batch_nms)
 

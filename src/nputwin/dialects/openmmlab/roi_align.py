@@ -1,12 +1,12 @@
 """RoiAlign with mmcv's attributes: upright, rotated, and over a feature pyramid."""
 
-from nputwin.dialects.ascend.boxes import require_layout
-from nputwin.dialects.ascend.regions import images_of, pyramid_roi_align, require_image, roi_extractor
+from nputwin.dialects.ascend.vision.boxes import require_layout
+from nputwin.dialects.ascend.vision.roi_align import images_of, pyramid_roi_align, require_image, roi_extractor
 from nputwin.dialects.openmmlab import dialect
-from nputwin.ops import functions as fn
-from nputwin.ops import regions
-from nputwin.ops.checks import require, require_choice
-from nputwin.ops.tensor import Tensor, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require, require_choice
+from nputwin.lang.tensor import Tensor, round_to, widen
+from nputwin.library import roi_align as regions
 
 dialect.operator("RoiExtractor")(roi_extractor)
 

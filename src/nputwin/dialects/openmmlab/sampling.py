@@ -7,9 +7,9 @@ from nputwin.dialects.onnx.sampling import grid_sample
 from nputwin.dialects.openmmlab import dialect
 from nputwin.formats import dtypes
 from nputwin.graph.dims import may_equal
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require, require_choice, require_dtype
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_choice, require_dtype
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
 
 _FILTERS, _PADDINGS = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
 

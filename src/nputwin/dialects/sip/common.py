@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from nputwin.dialects.operator import Dialect
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require, require_dtype
-from nputwin.ops.tensor import Tensor, cast
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_dtype
+from nputwin.lang.tensor import Tensor, cast
 
 dialect = Dialect("sip", ("sip",))
 

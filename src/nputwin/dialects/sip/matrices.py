@@ -3,10 +3,10 @@
 from nputwin.dialects.sip.common import Numbers, dialect
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, may_equal
-from nputwin.ops import functions as fn
-from nputwin.ops.banded import Band
-from nputwin.ops.checks import may_end_with, may_match, require, require_dtype
-from nputwin.ops.tensor import Tensor, cast, emit, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_end_with, may_match, require, require_dtype
+from nputwin.lang.tensor import Tensor, cast, emit, round_to, widen
+from nputwin.ops.blas2 import Band
 
 
 def _oriented(a: Tensor, transposed: bool, axis: int = -1) -> Tensor:

@@ -2,10 +2,10 @@
 
 from nputwin.dialects.sip.common import Numbers, dialect
 from nputwin.formats import dtypes
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import may_end_with, require, require_dtype
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_end_with, require, require_dtype
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
+from nputwin.library import spatial
 
 
 @dialect.operator("Convolve")

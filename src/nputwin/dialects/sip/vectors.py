@@ -5,9 +5,9 @@ from collections.abc import Callable
 from nputwin.dialects.sip.common import BLOCK, Numbers, by_blocks, dialect, require_vectors, total
 from nputwin.formats import dtypes
 from nputwin.graph.dims import may_differ
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require, require_dtype
-from nputwin.ops.tensor import Tensor, broadcast, cast, emit
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require, require_dtype
+from nputwin.lang.tensor import Tensor, broadcast, cast, emit
 
 _IMAGINARY_SIGN = 1 << 63
 

@@ -3,21 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from nputwin.dialects.inference import infer_types
 from nputwin.dialects.operator import Subgraph
 from nputwin.dialects.tosa.rules import TosaNode, dialect
 from nputwin.formats.dtypes import Array
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import PartialType
-from nputwin.ops import static
-from nputwin.ops.tensor import Tensor
+from nputwin.lang import static
+from nputwin.lang.tensor import Tensor
 
 
 def _declared_types(*inputs: PartialType, node: SourceNode, **blocks: Any) -> Sequence[PartialType]:
     """A block's types are declared, so it is checked whole even if no run enters it."""
     assert isinstance(node, TosaNode)
     for block in blocks.values():
-        infer_types(block.calls, block.graph.inputs, block.constants)
+        block.check_as_declared()
     return [PartialType(node.mode.held_as(x), x.shape) for x in node.output_types]
 
 

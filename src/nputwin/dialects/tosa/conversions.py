@@ -7,17 +7,17 @@ from nputwin.dialects.tosa.rules import (
     expect,
     expect_each,
     expect_to_fit,
-    long,
     operator,
     output_dtype,
 )
 from nputwin.errors import Unsupported
 from nputwin.formats import dtypes
-from nputwin.formats.dtypes import Array, DType
-from nputwin.ops import functions as fn
-from nputwin.ops import static
-from nputwin.ops.checks import require, require_choice
-from nputwin.ops.tensor import Operand, Tensor, cast, constant
+from nputwin.formats.dtypes import DType
+from nputwin.lang import functions as fn
+from nputwin.lang import static
+from nputwin.lang.checks import require, require_choice
+from nputwin.lang.tensor import Tensor, cast
+from nputwin.library import quantise
 
 
 @operator("CAST")
@@ -28,24 +28,6 @@ def convert(input: Tensor, *, input_unsigned: bool) -> Tensor:
     if target is dtypes.bool_:
         return ~fn.equal(input, 0)
     return cast(input, target, rounding="rint" if input.dtype.is_float and target.is_integer else None)
-
-
-def _parameter(numbers: Array) -> Operand:
-    """Channels that all have one value need not load it."""
-    return int(numbers.flat[0]) if numbers.min() == numbers.max() else constant(numbers)
-
-
-def scale(x: Tensor, multipliers: Array, shifts: Array, double_round: bool = False) -> Tensor:
-    """`x * multiplier / 2**shift` in int64, with ties rounded up. The parameters broadcast to x."""
-    shifts = shifts.astype(np.int64)
-    half = 1 << (shifts - 1)
-    product = long(x) * long(constant(multipliers))
-    if double_round and shifts.max() > 31:
-        nudge = np.where(shifts > 31, 1 << 30, 0)
-        rounded = product + fn.where(x < 0, *(constant(np.asarray(half + sign * nudge)) for sign in (-1, 1)))
-    else:
-        rounded = product + _parameter(half)
-    return rounded >> _parameter(shifts)
 
 
 def _zero_point(x: Tensor, name: str, dtype: DType) -> int:
@@ -98,9 +80,9 @@ def rescale(
     least, greatest = (limit - subtracted for limit in source.limits)
     if scale32 and max(-least, greatest + 1) > 1 << (int(shifts.min()) - 1):
         last = np.asarray((1 << (np.minimum(shifts, 32).astype(np.int64) - 1)) - 1, np.int32)
-        holds = (x >= _parameter(np.asarray(~last))) & (x <= _parameter(last))
+        holds = (x >= quantise.channel_operand(np.asarray(~last))) & (x <= quantise.channel_operand(last))
         x = expect_each(x, holds, "a value less input_zp must be at least -2^(shift - 1) and below 2^(shift - 1)")
-    scaled = scale(x, multipliers, shifts, rounding_mode == "DOUBLE_ROUND")
+    scaled = quantise.rescale(x, multipliers, shifts, rounding_mode == "DOUBLE_ROUND")
     if not scale32:
         scaled = expect_to_fit(scaled, 32, "the scaled value")
         return fn.clip(expect_to_fit(scaled + added, 32, "the scaled value plus output_zp"), *target.limits)

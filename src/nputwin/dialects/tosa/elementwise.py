@@ -15,15 +15,16 @@ from nputwin.dialects.tosa.rules import (
     zero_point,
 )
 from nputwin.formats import dtypes
-from nputwin.ops import functions as fn
-from nputwin.ops import neural, static
-from nputwin.ops.checks import require
-from nputwin.ops.tensor import Tensor, apply, cast, widen
+from nputwin.lang import functions as fn
+from nputwin.lang import static
+from nputwin.lang.checks import require
+from nputwin.lang.tensor import Tensor, apply, cast, widen
+from nputwin.library import activations
 
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     **{name: partial(apply, name.lower()) for name in ("ERF", "TANH", "CEIL", "COS", "EXP", "FLOOR", "LOG", "SIN")},
     **dict.fromkeys(("BITWISE_NOT", "LOGICAL_NOT"), partial(apply, "not")),
-    "SIGMOID": neural.sigmoid,
+    "SIGMOID": activations.sigmoid,
     "RECIPROCAL": lambda x: 1 / x,
     "RSQRT": lambda x: 1 / fn.sqrt(x),
 }

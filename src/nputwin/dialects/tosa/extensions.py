@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from nputwin.dialects.tosa.rules import current_node, custom_definition, operator
-from nputwin.ops.checks import require
-from nputwin.ops.tensor import Tensor, cast
+from nputwin.lang.checks import require
+from nputwin.lang.tensor import Tensor, cast
 
 
 @operator("CUSTOM")

@@ -7,9 +7,9 @@ import numpy as np
 from nputwin.dialects.tosa.rules import expect_in_level, operator
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import TensorType
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import may_match, require
-from nputwin.ops.tensor import Tensor
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require
+from nputwin.lang.tensor import Tensor
 
 
 def _transform(function: Callable[..., Array], parts: list[Tensor], is_half: bool = False) -> list[Tensor]:

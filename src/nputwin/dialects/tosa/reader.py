@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nputwin.dialects.tosa import flatbuffer, schema
-from nputwin.dialects.tosa.flatbuffer import Unreadable
+from nputwin.dialects import flatbuffer
+from nputwin.dialects.flatbuffer import Unreadable
+from nputwin.dialects.tosa import schema
 from nputwin.dialects.tosa.rules import UNPREDICTABLE, Mode, TosaNode
 from nputwin.dialects.tosa.signatures import check_signature
 from nputwin.dialects.tosa.tensors import Declared, unpack
-from nputwin.errors import Error, InvalidModel, Unsupported
+from nputwin.errors import Error, InvalidModel, UnpredictableModel, Unsupported
 from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array
 from nputwin.graph import limits
@@ -124,7 +125,7 @@ class _Block:
         if len(declared.shape) > level.rank:  # the specification calls this unpredictable, but Arm's model an error
             raise InvalidModel(f"tensor {name!r} is {declared}, but level {level.name} limits ranks to {level.rank}")
         if declared.size >> level.log2_size or declared.size_bytes >> (level.log2_size + 1):
-            raise InvalidModel(f"tensor {name!r}: {UNPREDICTABLE}{declared} is too large for level {level.name}")
+            raise UnpredictableModel(f"tensor {name!r}: {UNPREDICTABLE}{declared} is too large for level {level.name}")
         try:
             limits.check_shape(declared.shape)
         except Error as error:
@@ -183,7 +184,7 @@ class _Block:
             check_signature(node)
             level = self._mode.level
             if max(len(node.inputs) - (node.op_type == "COND_IF"), len(node.outputs)) > level.tensors:
-                raise InvalidModel(f"{UNPREDICTABLE}level {level.name} limits a list to {level.tensors} tensors")
+                raise UnpredictableModel(f"{UNPREDICTABLE}level {level.name} limits a list to {level.tensors} tensors")
             node.attributes = {name: self._attribute(node, name, value) for name, value in node.attributes.items()}
             _check_blocks(node)
             self._add(node)

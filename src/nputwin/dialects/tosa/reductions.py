@@ -4,8 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from nputwin.dialects.tosa.conversions import scale
-from nputwin.dialects.tosa.products import check_windows
+from nputwin.dialects.tosa.conv_matmul import check_windows
 from nputwin.dialects.tosa.rules import (
     check_axis,
     check_least,
@@ -19,11 +18,12 @@ from nputwin.dialects.tosa.rules import (
     zero_point,
 )
 from nputwin.formats import dtypes
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import require
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require
+from nputwin.lang.tensor import Tensor, cast, constant, widen
+from nputwin.library import pooling, spatial
+from nputwin.library.quantise import rescale
 from nputwin.ops.reductions import identity
-from nputwin.ops.tensor import Tensor, cast, constant, widen
 
 _COMBINE = {
     "REDUCE_ALL": "and",
@@ -95,7 +95,7 @@ def _check_pool(x: Tensor, kernel: Sequence[int], stride: Sequence[int], pad: Se
 def max_pool(input: Tensor, *, kernel: list[int], stride: list[int], pad: list[int], nan_mode: str) -> Tensor:
     _check_pool(input, kernel, stride, pad)
     return _extreme(
-        "maximum", input, nan_mode, lambda x: spatial.pool("maximum", x, kernel, stride, (1, 1), pairs(pad))
+        "maximum", input, nan_mode, lambda x: pooling.pool("maximum", x, kernel, stride, (1, 1), pairs(pad))
     )
 
 
@@ -118,16 +118,16 @@ def average_pool(
         lengths.append(np.minimum(starts + size, extent) - np.maximum(starts, 0))
     counts = np.outer(*lengths)[:, :, None]
     if input.dtype.is_float:
-        sums = spatial.pool("add", input, kernel, stride, (1, 1), pairs(pad))
+        sums = pooling.pool("add", input, kernel, stride, (1, 1), pairs(pad))
         return sums / cast(constant(counts), sums.dtype)
 
     x = cast(input, dtypes.int32) - subtracted
     if int(counts.max()) << input.dtype.bits <= 1 << 31:
-        sums = spatial.pool("add", x, kernel, stride, (1, 1), pairs(pad))
+        sums = pooling.pool("add", x, kernel, stride, (1, 1), pairs(pad))
     else:
         taps = spatial.windows(spatial.pad(x, [(0, 0), *pairs(pad), (0, 0)]), kernel, stride, (1, 1))
         sums = fn.squeeze(_checked_sum(taps.reshape(*taps.shape[:3], -1, taps.shape[-1]), 3), 3)
     # The specification divides by multiplying with a reciprocal, whose rounding shows in the results.
     bits = np.frexp(counts - 1)[1].astype(np.int64)
-    means = scale(sums, (((1 << 30) + 1) << bits) // counts, 30 + bits)
+    means = rescale(sums, (((1 << 30) + 1) << bits) // counts, 30 + bits)
     return fn.clip(cast(means, dtypes.int32) + added, *input.dtype.limits)

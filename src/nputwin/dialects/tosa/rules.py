@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from nputwin.dialects import custom
 from nputwin.dialects.operator import Dialect, Function, Operator
 from nputwin.dialects.tosa.tensors import Declared
-from nputwin.errors import InvalidModel
+from nputwin.errors import InvalidModel, UnpredictableInput
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import static, trace
-from nputwin.ops.checks import may_match, require, require_choice
-from nputwin.ops.tensor import Tensor, cast
+from nputwin.lang import functions as fn
+from nputwin.lang import static, trace
+from nputwin.lang.checks import ResultUnpredictable, may_match, require, require_choice
+from nputwin.lang.tensor import Tensor, cast
 
 UNPREDICTABLE = "the result is unpredictable: "
 """Starts the rule in an error's message."""
@@ -113,11 +113,12 @@ def operator(*op_types: str) -> Callable[[Function], Function]:
 
 
 def expect(holds: object, rule: str, /, **values: Any) -> None:
-    require(holds, UNPREDICTABLE + rule, **values)
+    if not holds:
+        raise ResultUnpredictable(UNPREDICTABLE + rule, **values)
 
 
 def expect_each(x: Tensor, holds: Tensor, rule: str) -> Tensor:
-    return fn.checked(x, holds, UNPREDICTABLE + rule)
+    return fn.checked(x, holds, UNPREDICTABLE + rule, UnpredictableInput)
 
 
 def expect_none(x: Tensor, faults: Tensor, rule: str) -> Tensor:

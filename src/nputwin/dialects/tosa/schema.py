@@ -1,6 +1,6 @@
 """The layout of a `.tosa` file: the order of its fields and the numbers of its enumerations."""
 
-from nputwin.dialects.tosa.flatbuffer import Enum, Scalar, Table, Union, Vector
+from nputwin.dialects.flatbuffer import Enum, Scalar, Table, Union, Vector
 
 IDENTIFIER = b"TOSA"
 

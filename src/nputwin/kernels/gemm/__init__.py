@@ -1,5 +1,5 @@
-"""`gemm`: matrix products on a register-blocked micro-kernel, with the elementwise work after them fused in."""
+"""`gemm`: matmuls on a register-blocked micro-kernel, with the elementwise work after them fused in."""
 
-from nputwin.kernels.gemm.blocks import NAME, supports, tile
+from nputwin.kernels.gemm.tiling import NAME, supports, tile
 
 __all__ = ["NAME", "supports", "tile"]

@@ -9,14 +9,14 @@ convolution read its windows where they lie.
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.jit.casts import cast
+from nputwin.jit.dot_products import add_int8x4, add_int16x2
 from nputwin.jit.function import Function, Index, Variable
 from nputwin.jit.memory import Pointer
-from nputwin.jit.products import add_pair_products, add_quad_products
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_least, at_most, fma, select
 from nputwin.kernels.gemm.packing import emit_packing
@@ -27,9 +27,9 @@ DEPTH_BLOCK = 1024
 _UNROLL = 4
 _STREAM_AHEAD_BYTES = 256
 
-Layout = Literal["packed", "pairs", "quads", "rows", "columns", "strided"]
+Layout = Literal["packed", "int16x2", "int8x4", "rows", "columns", "strided"]
 """Packed weights; packed as two int16 or four int8 terms in an int32; or, for any other b, what is contiguous."""
-TERMS_PER_WORD = {"packed": 1, "pairs": 2, "quads": 4}
+TERMS_PER_WORD = {"packed": 1, "int16x2": 2, "int8x4": 4}
 
 
 class RegisterBlock(NamedTuple):
@@ -43,7 +43,7 @@ class RegisterBlock(NamedTuple):
 
     @property
     def streams(self) -> int:
-        """Panels that a lone row meets at once. That hides the latency of a sum, and keeps more reads in flight."""
+        """Panels that a GEMV reads at once. That hides the latency of a sum, and keeps more reads in flight."""
         return 8 // self.vectors
 
 
@@ -57,29 +57,30 @@ class Arguments(NamedTuple):
     """Addresses, and strides in elements.
 
     `panel` is scratch for a b that is not packed. It holds one panel at a time, or all of them if it `keeps` them;
-    then a later call on the same b can say that it `reuses` them.
+    then each has room for `panel_rows`, and a later call on a corner of the same b can say that it `reuses` them.
 
     Each of the `hints` is an element's size and then each row's address, for a matrix that the epilogue will touch. Its
     lines are fetched while the same part of c is computed.
     """
 
-    c: Vector
-    c_stride: Vector
-    row_addresses: Vector
-    run_offsets: Vector
-    a_step: Vector
-    b: Vector
-    b_step: Vector
-    b_column_stride: Vector
-    rows: Vector
-    columns: Vector
-    runs: Vector
-    run_length: Vector
-    panel: Vector
-    keeps: Vector
-    reuses: Vector
-    hints: Vector
-    hint_count: Vector
+    c: Any
+    c_stride: Any
+    row_addresses: Any
+    run_offsets: Any
+    b: Any
+    rows: Any
+    columns: Any
+    runs: Any
+    run_length: Any
+    a_step: Any = 0
+    b_step: Any = 0
+    b_column_stride: Any = 0
+    panel: Any = 0
+    panel_rows: Any = 0
+    keeps: Any = 0
+    reuses: Any = 0
+    hints: Any = 0
+    hint_count: Any = 0
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Multiply:
         is_packed, rows, spare = layout in TERMS_PER_WORD, given.rows, given.rows % block.rows
         together = TERMS_PER_WORD.get(layout, 1)
         run_rows = (given.run_length + (together - 1)) // together  # of a panel
-        depth = given.runs * run_rows
+        depth = given.runs * run_rows if is_packed else given.panel_rows
         # A few rows reuse nothing, and then reading each packed panel to its end is one long stream.
         most = select(rows <= block.rows, at_least(depth, 1), DEPTH_BLOCK) if is_packed else f.constant(DEPTH_BLOCK)
         runs_at_once = at_least(most // at_least(run_rows, 1), 1)
@@ -170,9 +171,9 @@ class _Tile(NamedTuple):
     def emit(self, first_row: Vector, height: int, unroll: int, ahead: _Prefetch | None = None) -> None:
         f, (_, vectors, lanes), kind, given = self.f, self.block, self.kind, self.given
         addresses, offsets = (Pointer.at(f, table, dtypes.int64) for table in (given.row_addresses, given.run_offsets))
-        together, in_pairs = TERMS_PER_WORD.get(kind.b_layout, 1), kind.b_layout == "pairs"
+        together, in_pairs = TERMS_PER_WORD.get(kind.b_layout, 1), kind.b_layout == "int16x2"
         step: Index = together if kind.a_is_dense else given.a_step
-        add = {2: add_pair_products, 4: add_quad_products}.get(together)
+        add = {2: add_int16x2, 4: add_int8x4}.get(together)
         keys = [(r, v) for r in range(height) for v in range(vectors * len(self.panels))]
         places = {
             (r, v): self.c[v // vectors] + (first_row + r) * given.c_stride + v % vectors * lanes for r, v in keys

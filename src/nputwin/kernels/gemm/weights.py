@@ -5,12 +5,13 @@ from functools import partial
 
 import numpy as np
 
+from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
 from nputwin.graph.core import Value
 from nputwin.graph.dims import Dim, is_literal
 from nputwin.graph.types import TensorType
 from nputwin.jit.target import Target
-from nputwin.kernels.family import Machine
+from nputwin.kernels.family import Machine, PackedWeights
 from nputwin.kernels.gemm.packing import pack_weights, unpack_weights
 from nputwin.kernels.group import Access
 
@@ -47,22 +48,32 @@ def packed_weights(
     if (read := constant_matrix(b, runs * length, columns)) is None:
         return None
     key = (b.buffer, b.offset, *b.strides[-2:], *shape, width, together)
-    if (packed := machine.packed.get(key)) is None:
-        matrix = read()
-        if together > 1 and not _fits_in_words(matrix, int(length), together, machine.target):
-            return None
-        panels = pack_weights(_in_words(matrix, int(runs), int(length), together) if together > 1 else matrix, width)
-        machine.packed[key] = packed = Value(TensorType.of(panels), data=panels)
-        if together == 1 and b.buffer is not None:
-            _release(b.buffer, matrix, panels)
-    return packed
+    if (packed := machine.packed.get(key)) is not None:
+        return packed
+    assert b.buffer is not None
+    runs, length, columns = map(int, shape)
+    panels = (-(-columns // width), runs * -(-length // together), width)
+    if together == 1:
+        unpack = _unpacking(b, runs * length, columns)
+        packed = PackedWeights(
+            TensorType(b.buffer.dtype, panels), lambda: pack_weights(read(), width), b.buffer, unpack
+        )
+    elif _fits_in_words(read(), length, together, machine.target):
+        in_words = partial(_in_words, runs=runs, length=length, together=together)
+        packed = PackedWeights(TensorType(dtypes.int32, panels), lambda: pack_weights(in_words(read()), width))
+    else:
+        return None
+    return machine.packed.setdefault(key, packed)
 
 
-def _release(buffer: Value, matrix: Array, panels: Array) -> None:
-    """Let go of a constant whose every element is in the panels, so that weights are held once."""
-    order = "C" if matrix.flags.c_contiguous else "F" if matrix.flags.f_contiguous else ""
-    if order and matrix.size == buffer.type.size and matrix.nbytes >= _WORTH_RELEASING_BYTES:
-        buffer.release(partial(unpack_weights, panels, matrix.shape[1], order))
+def _unpacking(b: Access, depth: int, columns: int) -> Callable[[Array], Array] | None:
+    """What gives the constant back from the panels, if they have all of it and it is worth releasing."""
+    assert b.buffer is not None
+    order = {(columns, 1): "C", (1, depth): "F"}.get((int(b.strides[-2]), int(b.strides[-1])))
+    is_whole = (
+        depth * columns == b.buffer.type.size and depth * columns * b.buffer.dtype.itemsize >= _WORTH_RELEASING_BYTES
+    )
+    return partial(unpack_weights, columns=columns, order=order) if order and is_whole else None
 
 
 def _fits_in_words(matrix: Array, length: int, together: int, target: Target) -> bool:

@@ -1,23 +1,25 @@
 """Running a plan on a GPU: our kernels as PTX, and matrix products through cuBLAS, all on CuPy's current stream."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, cast
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from nputwin.errors import InvalidInput
+from nputwin.errors import InvalidInput, our_fault
+from nputwin.graph.bindings import Bindings
 from nputwin.graph.core import Graph, Value
-from nputwin.graph.dims import Bindings, Dim
+from nputwin.graph.dims import Dim
 from nputwin.kernels.cuda import KERNELS
 from nputwin.kernels.cuda.threads import GridRoutine
 from nputwin.kernels.family import Fault, Machine
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
-from nputwin.passes.library_products import as_library_products
-from nputwin.passes.rounds import sort_in_rounds
+from nputwin.passes.driver import optimise
+from nputwin.passes.pipelines import CUDA
 from nputwin.planner.indexing import dense
 from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan
-from nputwin.runtime.compiled import Optimiser, summarise
+from nputwin.runtime.cpu.engine import summarise
 from nputwin.runtime.cuda.arrays import DeviceArray, allocate, storage_of, strided_view, to_device
 from nputwin.runtime.cuda.device import current_gpu, import_cupy, loaded
 from nputwin.runtime.engine import Executable, StepSummary
@@ -29,16 +31,18 @@ _ALIGNMENT = 256
 
 class CudaEngine:
     symbolic = True
+    composites: Collection[str] = ("convolution", "pooling")
 
     def __init__(self, strict: bool) -> None:
         self.device, self.target = current_gpu()
-        self._optimise = Optimiser(strict)
+        self._strict, self._folded = strict, WeakValueDictionary[object, Value]()
         self._constants: dict[Value, DeviceArray] = {}
 
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
-        plan = make_plan(as_library_products(self._optimise(sort_in_rounds(graph))), KERNELS, Machine(self.target, 1))
+        with our_fault("planning"):
+            plan = make_plan(optimise(graph, CUDA, self._strict, folded=self._folded), KERNELS, Machine(self.target, 1))
         with self.device:
             return _Linked(plan, self)
 

@@ -1,0 +1,1 @@
+"""How far from the float64 result a sound device may be."""

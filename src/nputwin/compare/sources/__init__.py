@@ -1,0 +1,1 @@
+"""Where the tensors to judge come from: dumps, runtimes and second models."""

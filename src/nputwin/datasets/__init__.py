@@ -1,0 +1,1 @@
+"""Folders of samples, and taking a command through them."""

@@ -1,0 +1,1 @@
+"""The NumPy-like language in which lowerings and rewrite rules are written."""

@@ -1,0 +1,1 @@
+"""Formulas that several dialects share."""

@@ -1,0 +1,103 @@
+"""Recurrent cells, and a layer of them written out step by step. Everything is in the wide type.
+
+A cell takes `projected`, which is a step's input times the input weights plus the bias, so that the caller can make
+that product once for all steps. Gates lie side by side on the last axis.
+"""
+
+from collections.abc import Callable, Sequence
+
+from nputwin.lang import functions as fn
+from nputwin.lang.tensor import Tensor
+from nputwin.lang.unrolling import unrolled
+from nputwin.library import activations
+
+Function = Callable[[Tensor], Tensor]
+State = Sequence[Tensor]
+"""The hidden state first, each part `[batch, width]`. A cell may follow it with results that no step reads."""
+
+
+def _gates(x: Tensor, count: int) -> list[Tensor]:
+    width = x.shape[-1] // count
+    return [fn.narrow(x, -1, gate * width, width) for gate in range(count)]
+
+
+def lstm_cell(
+    projected: Tensor,
+    state: State,
+    recur: Function,
+    order: str,
+    gate: Function = activations.sigmoid,
+    candidate: Function = fn.tanh,
+    output: Function = fn.tanh,
+    peepholes: Sequence[Tensor] | None = None,
+    is_coupled: bool = False,
+    shows_gates: bool = False,
+) -> State:
+    """`recur` multiplies by the recurrent weights. `order` is that of the gates, such as "iofc" or "ifco".
+
+    `peepholes` are for the input, output and forget gates. If `is_coupled`, the cell forgets as much as it takes in.
+    With `shows_gates`, the state is followed by the input, candidate, forget and output gates and the squashed cell.
+    """
+    hidden, cell = state[:2]
+    sums = dict(zip(order, _gates(projected + recur(hidden), 4), strict=True))
+
+    def opened(name: str, seen: Tensor) -> Tensor:
+        return gate(sums[name] if peepholes is None else sums[name] + peepholes["iof".index(name)] * seen)
+
+    taken, offered = opened("i", cell), candidate(sums["c"])
+    kept = 1 - taken if is_coupled else opened("f", cell)
+    cell = kept * cell + taken * offered
+    given, squashed = opened("o", cell), output(cell)
+    return [given * squashed, cell, *([taken, offered, kept, given, squashed] if shows_gates else [])]
+
+
+def gru_cell(
+    projected: Tensor,
+    state: State,
+    weights: Tensor,
+    bias: Tensor,
+    resets_after_product: bool,
+    gate: Function = activations.sigmoid,
+    candidate: Function = fn.tanh,
+    resets_first: bool = False,
+    shows_gates: bool = False,
+) -> State:
+    """`weights` and `bias` are the recurrent ones. The gates' order is update, reset, candidate, unless `resets_first`.
+
+    With `shows_gates`, the state is followed by those three and the last of the recurrent product.
+    """
+    hidden = state[0]
+    width = hidden.shape[-1]
+    early = (3 if resets_after_product else 2) * width
+    recurred = fn.matmul(hidden, weights[:, :early]) + bias[:early]
+    update, reset = _gates(gate(projected[:, : 2 * width] + recurred[:, : 2 * width]), 2)[:: -1 if resets_first else 1]
+    if resets_after_product:
+        remembered = reset * recurred[:, 2 * width :]
+    else:
+        remembered = fn.matmul(reset * hidden, weights[:, early:]) + bias[early:]
+    offered = candidate(projected[:, 2 * width :] + remembered)
+    hidden = (1 - update) * offered + update * hidden
+    return [hidden, update, reset, offered, recurred[:, -width:]] if shows_gates else [hidden]
+
+
+def unroll(
+    cell: Callable[[Tensor, State], State],
+    projected: Tensor,
+    state: State,
+    lengths: Tensor | None = None,
+    backwards: bool = False,
+) -> tuple[Tensor, State]:
+    """The hidden state after each step of `projected[steps, batch, gates]`, and the last state.
+
+    Past its length, a sequence keeps its state and gives zeros. The plan is tied to the number of steps.
+    """
+    steps, outputs = int(projected.shape[0]), {}
+    for step in unrolled(range(steps)[:: -1 if backwards else 1]):
+        new = cell(projected[step], state)
+        if lengths is None:
+            outputs[step], state = new[0], new
+        else:
+            is_live = lengths[:, None] > step
+            outputs[step] = fn.where(is_live, new[0], 0)
+            state = [fn.where(is_live, after, before) for after, before in zip(new, state, strict=True)]
+    return fn.concat([outputs[step][None] for step in range(steps)] or [state[0][None][:0]], 0), state

@@ -1,0 +1,175 @@
+"""Lowering a run of source nodes for the inputs at hand, into a segment that serves all inputs like them."""
+
+from collections import ChainMap
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from nputwin.dialects.operator import Call, Subgraph
+from nputwin.errors import InvalidInput, Unsupported
+from nputwin.formats.dtypes import Array
+from nputwin.formats.precision import Precision
+from nputwin.graph.assumptions import Assumptions
+from nputwin.graph.bindings import Bindings, Guard
+from nputwin.graph.core import Graph, Value, live_nodes
+from nputwin.graph.dims import Dim, Expression, Shape, Undecided, symbol
+from nputwin.graph.limits import ELEMENTS, span
+from nputwin.graph.types import PartialType, TensorType
+from nputwin.lang.trace import Trace
+from nputwin.lowering.driver import can_lower, lower
+from nputwin.passes.resolve import resolve_extents
+
+_SMALL = 64
+"""The most elements of an integer input that a plan treats as extents."""
+
+
+@dataclass
+class Conditions:
+    """Where a segment's symbols come from, and what its plan assumed. Inputs are given by position."""
+
+    extents: dict[str, tuple[int, int]] = field(default_factory=dict)
+    elements: dict[str, tuple[int, int]] = field(default_factory=dict)
+    contents: dict[int, bytes] = field(default_factory=dict)
+    guards: list[Guard] = field(default_factory=list)
+    shapes: list[Shape] = field(default_factory=list)
+    """Those to hold to the limit in each run, because data may make them anything."""
+
+    def bindings_for(self, inputs: Sequence[Array]) -> Bindings | None:
+        """The symbols' numbers, if the plan holds for these inputs."""
+        numbers = {name: inputs[position].shape[axis] for name, (position, axis) in self.extents.items()}
+        for name, (position, index) in self.elements.items():
+            if index >= inputs[position].size:
+                return None
+            numbers[name] = np.asarray(inputs[position]).item(index)
+        bindings = Bindings(numbers)
+        holds = all(guard.holds(bindings) for guard in self.guards)
+        holds = holds and max((span(bindings.shape(x)) for x in self.shapes), default=0) <= ELEMENTS.most
+        return (
+            bindings
+            if holds and all(np.asarray(inputs[i]).tobytes() == data for i, data in self.contents.items())
+            else None
+        )
+
+    @property
+    def inputs_read(self) -> set[int]:
+        return {position for position, _ in self.elements.values()} | self.contents.keys()
+
+
+class Lowered(NamedTuple):
+    graph: Graph
+    conditions: Conditions
+    covered: int
+    """How many of the nodes it covers."""
+    outputs: dict[str, PartialType]
+    body: Subgraph | None
+    """The graph that the first node stands for, if that has to run on its own."""
+
+
+def lower_segment(
+    calls: Iterable[Call],
+    is_needed: Callable[[str, int], bool],
+    types: Mapping[str, PartialType],
+    arrays: Sequence[Array],
+    constants: Mapping[str, Value],
+    precision: Precision,
+    symbolic: bool,
+    composites: Collection[str] = (),
+) -> Lowered:
+    """Lower as many of `calls` as can be before they run: up to one that needs data which the others compute.
+
+    `is_needed` tells whether a value is still wanted after so many of them.
+    """
+    inputs = _Inputs(arrays, symbolic)
+    trace = Trace(inputs.assumptions, inputs.read, composites, precision, InvalidInput)
+    made: dict[str, Value] = {}
+    body: Subgraph | None = None
+
+    def note_subgraph(graph: Subgraph) -> None:
+        nonlocal body
+        body, inputs.reads_anything = graph, False
+
+    with trace.active():
+        trace.graph.inputs = [inputs.add(name, declared) for name, declared in types.items()]
+        values = ChainMap(dict(zip(types, trace.graph.inputs, strict=True)), constants)  # type: ignore[arg-type]
+        count = 0
+        for call in calls:
+            inputs.reads_anything, body = count == 0, None
+            if not can_lower(call, values):
+                break
+            try:
+                results = lower(call, values, note_subgraph)
+            except Undecided:
+                if count == 0 and body is None:
+                    cause = "its graphs cannot hold loops, sequences or shapes from data"
+                    raise Unsupported(f"{call.node}: {cause}") from None
+                break
+            values.update(results)
+            made.update(results)
+            count += 1
+    outputs = {name: value for name, value in made.items() if is_needed(name, count)}
+    trace.graph.outputs = list(outputs.values())
+    inputs.conditions.guards = list(inputs.assumptions.guards.values())
+    known = {name: _fixed_extents(value.type, symbolic) for name, value in outputs.items()}
+    graph = resolve_extents(trace.graph, inputs.assumptions)
+    if inputs.conditions.elements:
+        inputs.conditions.shapes = list({x.shape for node in live_nodes(graph) for x in node.outputs})
+    return Lowered(graph, inputs.conditions, count, known, None if count else body)
+
+
+def _fixed_extents(type_: TensorType, symbolic: bool) -> PartialType:
+    return PartialType(type_.dtype, tuple(dim if symbolic and isinstance(dim, int) else None for dim in type_.shape))
+
+
+class _Inputs:
+    """Gives symbols to a segment's inputs, and their data to the lowerings that ask for it."""
+
+    def __init__(self, arrays: Sequence[Array], symbolic: bool) -> None:
+        self._arrays, self._symbolic = arrays, symbolic
+        self._hints: dict[str, int] = {}
+        self._positions: dict[Value, int] = {}
+        self.assumptions, self.conditions = Assumptions(self._hints), Conditions()
+        self.reads_anything = False
+
+    def add(self, name: str, declared: PartialType) -> Value:
+        position = len(self._positions)
+        array, shape = self._arrays[position], list["Dim"]()
+        for axis, number in enumerate(array.shape):
+            dim = None if declared.shape is None else declared.shape[axis]
+            if not isinstance(dim, int):
+                label = f"{name}.shape[{axis}]" if dim is None else str(dim)
+                dim = self._symbol(label, number, self.conditions.extents, (position, axis))
+                # Axes that share a name are expected to be equal, but ONNX Runtime does not insist, nor do we.
+                if self._hints[label] == number:
+                    self.assumptions.is_zero(dim - symbol(label))
+            shape.append(self.assumptions.simplify(dim) if self._symbolic else int(dim))
+        assert declared.dtype is not None
+        value = Value(TensorType(declared.dtype, tuple(shape)))
+        self._positions[value] = position
+        return value
+
+    def _symbol(
+        self, name: str, number: int, origins: dict[str, tuple[int, int]], origin: tuple[int, int]
+    ) -> Expression:
+        if name in self._hints:
+            name = f"{name}~{len(self._hints)}"
+        self._hints[name], origins[name] = number, origin
+        return symbol(name, may_be_negative=origins is self.conditions.elements)
+
+    def read(self, value: Value, directly: bool) -> Array:
+        """The data of a large or a float input is not worth a plan if the segment can end here instead."""
+        position = self._positions[value]
+        array = self._arrays[position]
+        could_be_extents = value.dtype.is_integer and not value.dtype.is_narrow and array.size <= _SMALL
+        if not (could_be_extents or directly or self.reads_anything):
+            raise Undecided
+        array, shape = np.asarray(array), tuple(map(int, value.shape))
+        if not (could_be_extents and self._symbolic):
+            self.conditions.contents[position] = array.tobytes()
+            return array.astype(value.dtype.numpy)
+        symbols = (
+            self._symbol(f"input{position}[{index}]", number, self.conditions.elements, (position, index))
+            for index, number in enumerate(array.reshape(-1).tolist())
+        )
+        return np.fromiter(symbols, object, array.size).reshape(shape)

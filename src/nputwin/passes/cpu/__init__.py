@@ -1,0 +1,1 @@
+"""Rules that suit the CPU's kernels."""

@@ -1,0 +1,1 @@
+"""Rules that suit a GPU's kernels and cuBLAS."""

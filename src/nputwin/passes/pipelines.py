@@ -1,0 +1,37 @@
+"""The order of each compiled engine's rewrites. A stage is a rule, rules that share a sweep, or a whole-graph pass."""
+
+from nputwin.passes.composites import inline_composites, outline_attention
+from nputwin.passes.cpu.int8_matmul import int8_matmul
+from nputwin.passes.cpu.lookup_tables import lookup_tables
+from nputwin.passes.cpu.matmul_operands import READ_IN_PLACE
+from nputwin.passes.cpu.max_reductions import MAX_REDUCTIONS
+from nputwin.passes.cpu.narrow_factors import int32_factors
+from nputwin.passes.cuda.blas_matmul import BLAS_MATMUL
+from nputwin.passes.cuda.topk_by_max import topk_by_max
+from nputwin.passes.driver import Inexact, Pipeline
+from nputwin.passes.qdq import qdq_to_integers
+from nputwin.passes.simplify import SIMPLIFY, merge_duplicates
+from nputwin.passes.views import SINK_VIEWS, cast_before_view
+
+CPU: Pipeline = [
+    Inexact(qdq_to_integers),
+    SINK_VIEWS,
+    SIMPLIFY,
+    (inline_composites, cast_before_view, *SIMPLIFY),
+    merge_duplicates,
+    lookup_tables,
+    MAX_REDUCTIONS,
+    READ_IN_PLACE,
+    int8_matmul,
+    int32_factors,
+    outline_attention,
+]
+
+CUDA: Pipeline = [
+    topk_by_max,
+    Inexact(qdq_to_integers),
+    SINK_VIEWS,
+    (inline_composites, cast_before_view, *SIMPLIFY),
+    merge_duplicates,
+    BLAS_MATMUL,
+]

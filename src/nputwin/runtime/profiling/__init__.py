@@ -1,0 +1,1 @@
+"""The time of each step, beside the machine's limits."""
