@@ -12,13 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.peers import onnx_runtime
+from benchmarks.peers import ONNX_RUNTIME, onnx_runtime
 from benchmarks.timing import US
+
+IMPORTS = {US: ("nputwin.runtime.session", "nputwin.dialects.onnx.reader"), ONNX_RUNTIME: ("onnxruntime",)}
 
 
 def main(runtime: str, threads: str, model: str, *files: str) -> None:
     first, *later = (dict(np.load(file)) for file in files)
-    for module in ("nputwin.runtime.session", "nputwin.dialects.onnx.reader") if runtime == US else ("onnxruntime",):
+    for module in IMPORTS[runtime]:
         import_module(module)
     started = time.perf_counter()
     if runtime == US:

@@ -8,11 +8,11 @@ import onnx
 
 import nputwin
 from benchmarks.limits import against_a_limit
-from benchmarks.models import distance
 from benchmarks.peers import ONNX_RUNTIME, onnx_runtime
 from benchmarks.timing import US, Result, interleave
 from nputwin.jit import peaks
 from tests.models import catalogue
+from tests.models.agreement import distance
 
 PROMPT = 256
 
@@ -33,7 +33,7 @@ def smollm2(threads: int, parts: Sequence[str] = ("prompt", "decoding")) -> Iter
         feed = {"prompt": prompt, "decoding": step}[part]
         contestants = {runtime: partial(session.run, None, feed) for runtime, session in sessions.items()}
         # ONNX Runtime keeps float32 between some nodes where we round to float16, through thirty layers.
-        assert max(map(distance, *(contestant() for contestant in contestants.values()))) < 0.03
+        assert distance(*(contestant() for contestant in contestants.values())) < 0.03
         if part == "prompt":
             times = interleave(contestants, rounds=7, runs=1, warms=False)
             yield Result(f"SmolLM2-135M, float16, a prompt of {PROMPT} tokens", times, 1 / 1.5)

@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-import numpy as np
-
 import nputwin
-from benchmarks.peers import ONNX_RUNTIME, OPENVINO, PYTORCH, in_openvino, in_torch, onnx_runtime
+from benchmarks.peers import ONNX_RUNTIME, OPENVINO, PYTORCH, in_openvino, in_torch, named_extents, onnx_runtime
 from benchmarks.timing import US, Result, geometric_mean, interleave, seconds
 from tests.models import catalogue
+from tests.models.agreement import distance, tolerance
 
 TITLES = {
     "minilm": "MiniLM, 1×128",
@@ -32,15 +31,6 @@ def is_int8(name: str) -> bool:
     return name.endswith(("quantized", "qdq", "qoperator"))
 
 
-def distance(actual: np.ndarray, expected: np.ndarray) -> float:
-    return float(np.linalg.norm(actual.astype(np.float64) - expected) / np.linalg.norm(expected.astype(np.float64)))
-
-
-def tolerance(name: str) -> float:
-    """A quantiser's ties fall differently, and later layers magnify that."""
-    return 0.2 if is_int8(name) else 1e-3
-
-
 def real_models(threads: int, names: Sequence[str] = tuple(TITLES)) -> Iterator[Result]:
     """Against the faster of ONNX Runtime and OpenVINO. A part is any name in the catalogue."""
     results = []
@@ -55,8 +45,7 @@ def _against_all(name: str, threads: int) -> Result:
     """The peers are told the shapes beforehand, and we are not."""
     path, feed = catalogue.load(name)
     session = nputwin.InferenceSession(path, threads=threads)
-    dims = (pair for x in session.get_inputs() for pair in zip(x.shape, feed[x.name].shape, strict=True))
-    extents = {dim: extent for dim, extent in dims if isinstance(dim, str)}
+    extents = named_extents(session, feed)
     contestants = {
         US: partial(session.run, None, feed),
         ONNX_RUNTIME: partial(onnx_runtime(path, threads, extents=extents).run, None, feed),
@@ -69,7 +58,7 @@ def _against_all(name: str, threads: int) -> Result:
 
     outputs = {runtime: contestant() for runtime, contestant in contestants.items()}
     expected = outputs.pop(EXACT if is_int8(name) else ONNX_RUNTIME)
-    distances = {runtime: max(map(distance, arrays, expected)) for runtime, arrays in outputs.items()}
+    distances = {runtime: distance(arrays, expected) for runtime, arrays in outputs.items()}
     for runtime in [US] if is_int8(name) else distances:  # a peer that saturates is timed all the same, and reported
         assert distances[runtime] <= tolerance(name), (name, distances)
     note = "outputs differ from that one's by " + ", ".join(f"{x:.1%} ({runtime})" for runtime, x in distances.items())
@@ -90,5 +79,5 @@ def models(
             ONNX_RUNTIME: onnx_runtime(path, threads, True),
         }
         contestants = {runtime: partial(session.run, None, feed) for runtime, session in sessions.items()}
-        assert distance(*(contestant()[0] for contestant in contestants.values())) <= tolerance(name), name
+        assert distance(*(contestant() for contestant in contestants.values())) <= tolerance(name), name
         yield Result(name, interleave(contestants, rounds=5, runs=1), 1.5)

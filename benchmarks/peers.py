@@ -25,6 +25,13 @@ def onnx_runtime(model: str | Path | bytes, threads: int, exact: bool = False, e
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
 
 
+def named_extents(session: Any, feed: Feed) -> dict[str, int]:
+    """The value that the feed gives to each of the model's named dimensions, unless it gives several."""
+    inputs = [x for x in session.get_inputs() if x.name in feed and x.shape]
+    pairs = {pair for x in inputs for pair in zip(x.shape, feed[x.name].shape, strict=True) if isinstance(pair[0], str)}
+    return {dim: extent for dim, extent in pairs if sum(other == dim for other, _ in pairs) == 1}
+
+
 def in_openvino(path: Path, feed: Feed, threads: int) -> Contestant:
     """Held to float32, compiled for the feed's shapes alone, and copying neither inputs nor outputs."""
     # Importing its converter would report to Intel. Nothing here needs the converter, or the package that reports.
