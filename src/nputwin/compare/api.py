@@ -12,7 +12,7 @@ from nputwin.compare.sources import runtimes
 from nputwin.compare.sources.dumps.dump import open_dump
 from nputwin.compare.sources.dumps.names import Names
 from nputwin.compare.sources.observations import Observations, Source, gather_inputs
-from nputwin.dialects.readers import read_model
+from nputwin.dialects.readers import SUFFIXES, read_model
 from nputwin.errors import InvalidInput, Unsupported
 from nputwin.formats.dtypes import as_dtype
 from nputwin.formats.precision import Precision
@@ -22,12 +22,11 @@ from nputwin.runtime.arrays import as_array, as_value
 from nputwin.runtime.runner import ENGINES
 
 RUNTIMES = (*ENGINES, runtimes.ONNX_RUNTIME)
-_MODELS = (".onnx", ".tosa")
 _FLOAT_TYPES = ("float16", "bfloat16")
 
 
 def is_model(path: Path) -> bool:
-    return path.suffix.lower() in _MODELS and not path.is_dir()
+    return path.suffix.lower() in SUFFIXES and not path.is_dir()
 
 
 def check_options(against: str, precision: Precision, atc_graph: Path | None, is_dump: bool) -> None:

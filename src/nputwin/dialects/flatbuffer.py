@@ -16,13 +16,14 @@ class Unreadable(InvalidModel):
 class Scalar(NamedTuple):
     code: str
     """As `struct` spells the type."""
-    default: int = 0
+    default: float = 0
     names: Mapping[str, int] = {}
     """In lower case, what JSON may write in place of a number."""
 
 
 class Enum(NamedTuple):
     names: Sequence[str]
+    code: str = "I"
 
 
 class Vector(NamedTuple):
@@ -50,6 +51,29 @@ def decode_json(data: memoryview, root: Table) -> dict[str, Any]:
         return _from_json(json.loads(bytes(data)), root, "the root")
     except (ValueError, RecursionError) as error:
         raise Unreadable(f"is not a graph in strict JSON: {error}") from None
+
+
+def decode_flexible_map(data: bytes) -> dict[str, Any] | None:
+    """A FlexBuffer's map of numbers, strings and lists of numbers, or None if the bytes hold anything else."""
+    from flatbuffers import flexbuffers
+
+    def plain(item: Any) -> Any:
+        is_list = item.IsVector or item.IsTypedVector or item.IsFixedTypedVector
+        if item.IsMap or (
+            is_list and (len(item) > len(data) or (item.IsVector and not all(x.IsNumeric for x in item.AsVector)))
+        ):
+            raise ValueError("nested values may refer to each other without end")
+        return item.Value
+
+    try:
+        found = flexbuffers.GetRoot(data).AsMap
+        return (
+            {key.AsKey: plain(item) for key, item in zip(found.Keys, found.Values, strict=True)}
+            if len(found) <= len(data)
+            else None
+        )
+    except (ValueError, TypeError, IndexError, KeyError, OverflowError, struct.error):
+        return None
 
 
 def _from_json(item: Any, kind: Any, field: str) -> Any:
@@ -101,14 +125,15 @@ class _Decoder:
         if isinstance(kind, Scalar):
             return self._number(at, kind.code, field)
         if isinstance(kind, Enum):
-            number = self._number(at, "I", field)
+            number = self._number(at, kind.code, field)
             return kind.names[number] if number < len(kind.names) else f"number {number}"
         at += self._number(at, "I", field)
         if isinstance(kind, dict):
             return self._table(at, kind, field)
         count = self._number(at, "I", field)
-        if isinstance(kind, Vector):  # of 32-bit numbers or offsets
-            return [self.read(at + 4 + 4 * index, kind.element, field) for index in range(count)]
+        if isinstance(kind, Vector):  # of numbers or offsets
+            step = _LAYOUTS[kind.element.code].size if isinstance(kind.element, Scalar) else 4
+            return [self.read(at + 4 + step * index, kind.element, field) for index in range(count)]
         span = self._span(at + 4, count, field)
         if kind is bytes:
             return span

@@ -188,7 +188,8 @@ class Operator:
             raise InvalidModel(f"has {len(node.inputs)} inputs, but takes at most {len(self.inputs)} ({names})")
         for position, parameter in enumerate(self.inputs):
             given = node.inputs[position:]
-            present = all(given) if parameter.kind is parameter.VAR_POSITIONAL else any(given[:1])
+            may_lack = type(None) in typing.get_args(parameter.annotation)
+            present = may_lack or all(given) if parameter.kind is parameter.VAR_POSITIONAL else any(given[:1])
             if not present and not self.is_optional(position):
                 raise InvalidModel(f"input {position} ({parameter.name}) is required")
         if self.outputs is not None and len(node.outputs) > len(self.outputs):

@@ -19,6 +19,8 @@ _MODULES = {
     "mmdeploy": ("openmmlab",),
     "npu": ("ascend",),
     "tosa": ("tosa",),
+    "tflite": ("tflite",),
+    "mindspore": ("mindspore",),
     "nnrt": ("nnrt",),
     "sip": ("sip",),
 }

@@ -80,7 +80,7 @@ def gru_cell(
     return [hidden, update, reset, offered, recurred[:, -width:]] if shows_gates else [hidden]
 
 
-def unroll(
+def run_layer(
     cell: Callable[[Tensor, State], State],
     projected: Tensor,
     state: State,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nputwin.dialects.plugins import load_plugins
-from nputwin.dialects.readers import read_model
+from nputwin.dialects.readers import ModelFile, read_model
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import PartialType
@@ -36,6 +36,7 @@ class InferenceSession:
     `precision`, "float16" or "bfloat16", rounds what each node reads and writes as a device would, but for the nodes
     named in `keep`. With `saturate`, what overflows becomes the largest finite value.
 
+    For a TFLite model, `arithmetic` is "litert" or "micro", and `signature` names one of its functions.
     `sess_options`, `providers` and `provider_options` are ONNX Runtime's. Only `intra_op_num_threads` is read.
     """
 
@@ -54,6 +55,8 @@ class InferenceSession:
         precision: str | None = None,
         keep: Iterable[str] = (),
         saturate: bool = False,
+        arithmetic: str | None = None,
+        signature: str | None = None,
     ) -> None:
         if isinstance(sess_options, str):
             raise InvalidInput(f"the second argument is ONNX Runtime's sess_options; write engine={sess_options!r}")
@@ -61,7 +64,7 @@ class InferenceSession:
             threads = getattr(sess_options, "intra_op_num_threads", 0) or None
         chosen, self._device = make_engine(engine, threads, strict, device), device
         load_plugins(plugins)
-        self._graph = graph = read_model(model)
+        self._graph = graph = read_model(ModelFile(model, arithmetic, signature) if arithmetic or signature else model)
         self._runner = Runner(graph, chosen, device_precision(graph, precision, keep, saturate))
         self._required = [name for name in graph.inputs if name not in graph.constants]
         self._outputs, self._fast_paths = tuple(graph.outputs), self._runner.fast_paths

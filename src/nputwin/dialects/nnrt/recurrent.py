@@ -13,7 +13,7 @@ from nputwin.library import recurrent
 def _scan(drives: Tensor, w_hh: Tensor, h: Tensor, c: Tensor, backward: bool) -> tuple[Tensor, Tensor, Tensor]:
     """One direction of one layer, given the input's share of the gates for every step."""
     cell = partial(recurrent.lstm_cell, recur=lambda hidden: fn.matmul(hidden, w_hh), order="ifco")
-    y, (h, c) = recurrent.unroll(cell, drives, [h, c], backwards=backward)
+    y, (h, c) = recurrent.run_layer(cell, drives, [h, c], backwards=backward)
     return y, h[None], c[None]
 
 

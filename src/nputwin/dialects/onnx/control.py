@@ -29,7 +29,10 @@ def _either(a: PartialType, b: PartialType, rule: str) -> PartialType:
 
 
 def _if_types(condition: PartialType, *, then_branch: Subgraph, else_branch: Subgraph) -> list[PartialType]:
-    first, second = then_branch(), else_branch()
+    return branch_types(then_branch(), else_branch())
+
+
+def branch_types(first: Sequence[PartialType], second: Sequence[PartialType]) -> list[PartialType]:
     require(len(first) == len(second), "the branches must have as many outputs", then=len(first), other=len(second))
     return [_either(a, b, "the branches' outputs must have one type") for a, b in zip(first, second, strict=True)]
 
@@ -41,7 +44,7 @@ def if_(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> S
     return then_branch if scalar_of(condition) else else_branch
 
 
-def _iterated(
+def iterated_types(
     body: Subgraph, before: Sequence[PartialType], states: Sequence[PartialType], after: Sequence[PartialType] = ()
 ) -> tuple[list[PartialType], list[PartialType]]:
     """The types that the states have in every iteration, and those of the body's other outputs."""
@@ -85,7 +88,7 @@ def _loop_types(
     limit: PartialType | None, condition: PartialType | None, *states: PartialType, body: Subgraph
 ) -> list[PartialType]:
     first = PartialType(dtypes.bool_, ()) if condition is None else condition
-    (_, *final), scanned = _iterated(body, [PartialType(dtypes.int64, _counter_shape(body))], [first, *states])
+    (_, *final), scanned = iterated_types(body, [PartialType(dtypes.int64, _counter_shape(body))], [first, *states])
     return [*final, *(_with_axis(x, 0, None) for x in scanned)]
 
 
@@ -132,7 +135,7 @@ def _scan_types(*inputs: PartialType, body: Subgraph, num_scan_inputs: int, **li
     states, scanned = _split(inputs, num_scan_inputs)
     axes = _for_each(len(scanned), lists.get("scan_input_axes"), "scan_input_axes")
     elements, lengths = zip(*map(_without_axis, scanned, axes), strict=True)
-    final, results = _iterated(body, [], states, elements)
+    final, results = iterated_types(body, [], states, elements)
     axes = _for_each(len(results), lists.get("scan_output_axes"), "scan_output_axes")
     return [*final, *(_with_axis(x, axis, lengths[0]) for x, axis in zip(results, axes, strict=True))]
 

@@ -114,7 +114,7 @@ class Layer:
         for side in range(self.directions):
             (cell, bias), backwards = cell_of(side), side == 1 or self.direction == "reverse"
             state = [part[side] for part in first]
-            y, last = recurrent.unroll(cell, self.project(x, side) + bias, state, lengths, backwards)
+            y, last = recurrent.run_layer(cell, self.project(x, side) + bias, state, lengths, backwards)
             sides.append([y[:, None], *(part[None] for part in last)])
         ys, *states = zip(*sides, strict=True)
         y = fn.move_axis(fn.concat(ys, 1), 2, 0) if self.layout else fn.concat(ys, 1)
