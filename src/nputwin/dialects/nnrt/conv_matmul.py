@@ -21,7 +21,7 @@ def _have_four_axes(positions: Sequence[int], inputs: Sequence[Declared], parame
         require(len(inputs[position].shape or ()) == 4, f"input {position} must have rank 4", it=inputs[position].type)
 
 
-def _reaches(x: Tensor, weight: Tensor, strides: Sequence[int], dilation: Sequence[int]) -> list[int]:
+def reaches_of(x: Tensor, weight: Tensor, strides: Sequence[int], dilation: Sequence[int]) -> list[int]:
     """How many rows and columns the dilated kernel spans."""
     require_image(x, strides=strides, dilation=dilation)
     require(weight.rank == 4, "weight must have four axes", weight=weight)
@@ -42,7 +42,7 @@ def _reaches(x: Tensor, weight: Tensor, strides: Sequence[int], dilation: Sequen
 def conv2d(
     x: Tensor,
     weight: Tensor,
-    bias: Tensor,
+    bias: Tensor | None,
     *,
     strides: Sequence[int] = (1, 1),
     dilation: Sequence[int] = (1, 1),
@@ -51,7 +51,7 @@ def conv2d(
     group: int = 1,
     node: SourceNode,
 ) -> Tensor:
-    padding = padding_for(x, _reaches(x, weight, strides, dilation), strides, pad_mode, pad)
+    padding = padding_for(x, reaches_of(x, weight, strides, dilation), strides, pad_mode, pad)
 
     def convolve(image: Tensor, kernels: Tensor) -> Tensor:
         return conv.convolve(image, fn.move_axis(kernels, 0, -1), strides, dilation, padding, group)
@@ -112,7 +112,7 @@ def conv2d_transpose(
     group: int = 1,
     node: SourceNode,
 ) -> Tensor:
-    reaches = _reaches(x, weight, strides, dilation)
+    reaches = reaches_of(x, weight, strides, dilation)
     extras = [*output_paddings] * (2 if len(output_paddings) == 1 else 1)
     fits = len(extras) == 2 and all(0 <= extra < stride for extra, stride in zip(extras, strides, strict=True))
     require(
@@ -131,7 +131,7 @@ def conv2d_transpose(
     return affine(spread, x, weight, bias, node)
 
 
-def _product(a: Tensor, b: Tensor) -> Tensor:
+def product(a: Tensor, b: Tensor) -> Tensor:
     return (fn.integer_matmul if a.dtype is dtypes.int16 else fn.matmul)(a, b)
 
 
@@ -168,7 +168,7 @@ def full_connection(
     else:
         axis = checked_axis(axis or 0, x.rank, x=x)
         rows = x.reshape(*x.shape[:axis], dims.product(x.shape[axis:]))
-    return affine(lambda a, b: _product(a, b.transpose(1, 0)), rows, weight, bias if has_bias else None, node)
+    return affine(lambda a, b: product(a, b.transpose(1, 0)), rows, weight, bias if has_bias else None, node)
 
 
 @operation("MATMUL", 19, "stored", transpose_a=flag(33), transpose_b=flag(34), activation=fuse_type(35))
@@ -177,4 +177,4 @@ def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool
     a, b = (fn.move_axis(x, -1, -2) if is_turned else x for x, is_turned in ((a, transpose_a), (b, transpose_b)))
     if a.dtype.is_integer and not any(declared.quantisation for declared in reads_of(node)):
         return fn.matmul(a, b)
-    return affine(_product, a, b, None, node, channel_axis=-1)
+    return affine(product, a, b, None, node, channel_axis=-1)

@@ -104,7 +104,7 @@ def gather(x: Tensor, indices: Tensor, axis: Tensor) -> Tensor:
     return fn.take(x, indices, ints_of(one_element(axis=axis))[0], wrap=False)
 
 
-def _coordinates(indices: Tensor, rank: int) -> list[Tensor]:
+def coordinates(indices: Tensor, rank: int) -> list[Tensor]:
     fits = indices.rank >= 1 and 1 <= int(indices.shape[-1]) <= rank
     require(fits, f"the last axis of indices must hold 1 to {rank} coordinates", indices=indices)
     return [indices[..., axis] for axis in range(int(indices.shape[-1]))]
@@ -112,12 +112,12 @@ def _coordinates(indices: Tensor, rank: int) -> list[Tensor]:
 
 @operation("GATHER_ND", 108)
 def gather_nd(x: Tensor, indices: Tensor) -> Tensor:
-    return fn.gather(x, *_coordinates(indices, x.rank), wrap=False)
+    return fn.gather(x, *coordinates(indices, x.rank), wrap=False)
 
 
 def _scattered(indices: Tensor, values: Tensor, shape: Tensor, combine: str | None) -> Tensor:
     zeros = fn.full(extents_of(shape), 0, values.dtype)
-    places = _coordinates(indices, zeros.rank)
+    places = coordinates(indices, zeros.rank)
     fits = indices.rank >= 2 and may_match(values.shape, places[0].shape + zeros.shape[len(places) :])
     rule = "indices must have two axes or more, and values a slice of the result for each index"
     require(fits, rule, indices=indices, values=values, result=zeros)

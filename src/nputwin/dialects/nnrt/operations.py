@@ -72,7 +72,20 @@ class Operation(NamedTuple):
     parameters: Mapping[str, Parameter]
     """By keyword."""
     check: Check | None
+    takes: Takes
+    formula: Callable[..., Any]
+    """The decorated function, for another dialect to share."""
 
+
+class FusedActivation(NamedTuple):
+    """An attribute that names the activation to apply to a result."""
+
+    keyword: str
+    choices: tuple[int, int, int] | tuple[str, str, str]
+    """The values for none, ReLU and ReLU6."""
+
+
+_FUSE_TYPE = FusedActivation("activation", (0, 1, 2))
 
 OPERATIONS: dict[int, Operation] = {}
 
@@ -91,23 +104,29 @@ def operation(
     """Declare `OH_NN_OPS_<name>`. The decorated function is its lowering, and gives the number of inputs."""
 
     def declare(function: Function) -> Function:
-        lowering = _lowering(function, takes, "activation" in parameters)
+        lowering = on_real_values(function, takes, _FUSE_TYPE if "activation" in parameters else None)
         dialect.operator(name, outputs=("y",) if outputs == range(1, 2) else None)(lowering)
         count = len(dialect.operators[name][-1].inputs)
         named = {key: p._replace(word=p.word or key.rstrip("_").upper()) for key, p in parameters.items()}
-        OPERATIONS[number] = Operation(name, number, inputs or range(count, count + 1), outputs, named, check)
+        counts = inputs or range(count, count + 1)
+        OPERATIONS[number] = Operation(name, number, counts, outputs, named, check, takes, function)
         return function
 
     return declare
 
 
-def _lowering(function: Callable[..., Any], takes: Takes, is_activated: bool) -> Callable[..., list[Tensor]]:
+def on_real_values(
+    function: Callable[..., Any], takes: Takes, fused: FusedActivation | None
+) -> Callable[..., list[Tensor]]:
     """`function` on real values, then the fused activation, then each result as its tensor is declared."""
     own = dict(inspect.signature(function).parameters)
     is_arithmetic = takes in ("numbers", "floats")
 
-    def lowering(*stored: Tensor, node: SourceNode, activation: int = 0, **attributes: Any) -> list[Tensor]:
-        require_choice(range(3), activation=activation)
+    def lowering(*stored: Tensor, node: SourceNode, **attributes: Any) -> list[Tensor]:
+        activation = 0
+        if fused and fused.keyword in attributes:
+            require_choice(fused.choices, **{fused.keyword: attributes[fused.keyword]})
+            activation = fused.choices.index(attributes.pop(fused.keyword))
         operands = list(stored)
         if takes != "stored":
             operands = [dequantise(x, tensor.quantisation) for x, tensor in zip(stored, reads_of(node), strict=False)]
@@ -125,8 +144,9 @@ def _lowering(function: Callable[..., Any], takes: Takes, is_activated: bool) ->
 
     keyword = inspect.Parameter.KEYWORD_ONLY
     shared = {"node": inspect.Parameter("node", keyword, annotation=SourceNode)}
-    if is_activated:
-        shared["activation"] = inspect.Parameter("activation", keyword, default=0, annotation=int)
+    if fused:
+        name, (none, *_) = fused
+        shared[name] = inspect.Parameter(name, keyword, default=none, annotation=type(none))
     lowering.__signature__ = inspect.Signature(list((own | shared).values()))  # type: ignore[attr-defined]
     return lowering
 

@@ -59,7 +59,7 @@ def all_(x: Tensor, axis: Tensor, *, keep_dims: int = 0) -> Tensor:
     return _all(x, _axes(x, axis), bool(keep_dims))
 
 
-def _greatest(x: Tensor, count: Dim, axis: int) -> tuple[Tensor, Tensor]:
+def greatest(x: Tensor, count: Dim, axis: int) -> tuple[Tensor, Tensor]:
     """Values and positions, from the greatest down. The first of equals comes first."""
     axis = checked_axis(axis, x.rank, x=x)
     fits = may_be_at_most(1, count) and may_be_at_most(count, x.shape[axis])
@@ -71,7 +71,7 @@ def _greatest(x: Tensor, count: Dim, axis: int) -> tuple[Tensor, Tensor]:
 @operation("TOP_K", 53, outputs=range(2, 3), sorted=flag(74, size=None), axis=integer(123))
 def top_k(x: Tensor, k: Tensor, *, sorted: bool = True, axis: int = 0, node: SourceNode) -> tuple[Tensor, Tensor]:
     require(k.dtype.is_integer, "k must be an integer", k=k)
-    values, places = (part if sorted else fn.flip(part, axis) for part in _greatest(x, scalar_of(k), axis))
+    values, places = (part if sorted else fn.flip(part, axis) for part in greatest(x, scalar_of(k), axis))
     return values, as_declared_index(places, node, 1)
 
 
@@ -90,5 +90,5 @@ def arg_max(
     if top_k == 1:
         values, places = fn.reduce_max(x, axis, keepdims), fn.arg_extreme("maximum", x, axis, keepdims)
     else:
-        values, places = _greatest(x, top_k, axis)
+        values, places = greatest(x, top_k, axis)
     return values if out_max_value else as_declared_index(places, node)

@@ -44,6 +44,8 @@ class Declared:
     tensor_type: int = 0
     data: Array | None = None
     quantisation: Quantisation | None = None
+    format: str = ""
+    """The order of an image's axes, such as "NHWC", if the model states it."""
 
     @property
     def type(self) -> PartialType:
