@@ -5,8 +5,8 @@ from typing import NamedTuple
 import flatbuffers
 import numpy as np
 
+from nputwin.dialects.flatbuffer import Enum, Scalar, Union, Vector
 from nputwin.dialects.mindspore import schema
-from nputwin.dialects.tosa.flatbuffer import Enum, Scalar, Union, Vector
 
 _SLOTS = {"?": "Bool", "B": "Uint8", "i": "Int32", "I": "Uint32", "q": "Int64", "f": "Float32", "d": "Float64"}
 TYPE_IDS = {dtype.numpy: number for number, dtype in schema.DATA_TYPES.items()}

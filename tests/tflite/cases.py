@@ -33,7 +33,7 @@ class Draw:
         return bool(self.n(0, 1))
 
     def shape(self, rank=None):
-        return tuple(self.n(1, 6) for _ in range((rank or self.n(1, 4)) - 1)) + (self.n(2, 40),)
+        return (*(self.n(1, 6) for _ in range((rank or self.n(1, 4)) - 1)), self.n(2, 40))
 
     def values(self, shape, dtype):
         if dtype in ("float32", "bool"):
@@ -62,7 +62,7 @@ class Draw:
 
     def positive(self, shape=None):
         x = self.x(shape, zero_point={"int8": -128}.get(self.dtype, 0))
-        return x._replace(data=x.data if self.dtype in ("int8", "uint8") else abs(x.data.clip(-32000)) + 1)
+        return x._replace(data=x.data if self.dtype in ("int8", "uint8") else abs(x.data.clip(-32000, 32000)) + 1)
 
     def like(self, x, shape):
         return x._replace(shape=tuple(shape), data=None, is_fed=False)
@@ -205,7 +205,7 @@ def binary(names, litert, micro, options=None, reach=8, dtype=None, fuses=False,
         return single(op, [a, b], [y], options, **(d.fused() if fuses else {}))
 
 
-binary("ADD", "fbusi", "fbsi", "Add", fuses=True)
+binary("ADD", "fbusi", "fbs", "Add", fuses=True)
 binary("SUB", "fbusi", "fbs", "Sub", fuses=True)
 binary("MUL", "fbusi", "fbsi", "Mul", fuses=True)
 binary("DIV", "fbui", "fb", "Div", fuses=True, positive=True)
@@ -310,7 +310,10 @@ def conv_3d(op, d):
 @case("FULLY_CONNECTED", "fbush4", "fbs4")
 def fully_connected(op, d):
     x, outputs, keeps = d.x(d.shape(3)), d.n(2, 70), d.flag()
-    weights, rows = d.weights((outputs, x.shape[2]), 0, 0.4), x.shape[:2] if keeps else (x.shape[0] * x.shape[1],)
+    weights, rows = (
+        d.weights((outputs, x.shape[2]), None if d.form == "int4" else 0, 0.4),
+        x.shape[:2] if keeps else (x.shape[0] * x.shape[1],),
+    )
     options = {"keep_num_dims": keeps, "asymmetric_quantize_inputs": d.flag()} | d.fused()
     return single(
         op, [x, weights, d.bias(x, weights, outputs)], [d.out((*rows, outputs), 8)], "FullyConnected", **options

@@ -24,6 +24,8 @@ def test_integers_are_the_interpreters_bits_and_floats_are_near(op, arithmetic, 
         data, inputs, count = model.serialise(), list(model.feed.values()), len(model.root.subgraphs[0].outputs)
         ours = oracles.ours(data, arithmetic, "reference" if seed else "compiled")
         theirs = oracles.oracle(data, arithmetic, count)
+        if op == "LOCAL_RESPONSE_NORMALIZATION":  # the reference kernel's window is one short of TensorFlow's
+            theirs = oracles.calling(oracles.litert.Interpreter(model_content=data))
         for _ in range(3):
             for found, expected in zip(ours(inputs), theirs(inputs), strict=True):
                 if expected.dtype.kind == "f":

@@ -28,7 +28,8 @@ def filled(kind, **fields):
     item = getattr(schema, f"{kind}T")()
     for name, value in fields.items():
         first, *rest = name.split("_")
-        assert hasattr(item, attribute := first + "".join(map(str.title, rest))), (kind, name)
+        attribute = first + "".join(map(str.title, rest))
+        assert hasattr(item, attribute), (kind, name)
         setattr(item, attribute, value)
     return item
 
@@ -73,6 +74,7 @@ class Model:
     def add(self, op, inputs, outputs, options=None, intermediates=(), custom=None, **fields):
         number = getattr(schema.BuiltinOperator, op, schema.BuiltinOperator.CUSTOM)
         code = filled("OperatorCode", builtin_code=number, deprecated_builtin_code=min(number, 127))
+        code.version = 2 if op == "BROADCAST_TO" else 1
         code.customCode = op if number == schema.BuiltinOperator.CUSTOM else None
         entry = filled("Operator", opcode_index=len(self.root.operatorCodes), custom_options=custom and list(custom))
         entry.inputs, entry.outputs = list(map(self.tensor, inputs)), list(map(self.tensor, outputs))

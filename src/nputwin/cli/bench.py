@@ -14,7 +14,7 @@ from nputwin.cli import options
 from nputwin.cli.inputs import graph_of, read_inputs
 from nputwin.cli.output import print_json, print_table
 from nputwin.cli.profile import print_report, report, write_trace
-from nputwin.dialects.readers import read_model
+from nputwin.dialects.readers import ModelFile, read_model
 from nputwin.errors import InvalidInput
 from nputwin.formats import dtypes
 from nputwin.formats.casts import cast
@@ -42,14 +42,16 @@ def bench(
     as_json: options.Json = False,
     profiles: Annotated[bool, typer.Option("--profile", help="Also time each step.")] = False,
     trace: Annotated[Path | None, typer.Option(metavar="FILE.json", help="Profile, and write a Chrome trace.")] = None,
+    arithmetic: options.Arithmetic = None,
+    signature: options.Signature = None,
 ) -> None:
     """Time a model. Inputs that are not given are made up: random floats, integer ones, and false."""
     profiles = profiles or trace is not None
     if profiles and (engine, device) != ("compiled", "cpu"):
         raise InvalidInput(f"a profile is of the compiled engine on the cpu, not of {engine!r} on {device!r}")
-    started = time.perf_counter()
+    file, started = ModelFile(model, arithmetic, signature), time.perf_counter()
     session = InferenceSession(
-        model, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
+        file, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
     )
     load_seconds, declared = time.perf_counter() - started, session._graph.inputs
     feed = read_inputs(inputs or (), graph_of(session), casts)
@@ -70,7 +72,7 @@ def bench(
     }
     details = {}
     if profiles:
-        graph, arrays, threads = read_model(model), session._arrays(feed), threads or available_threads()
+        graph, arrays, threads = read_model(file), session._arrays(feed), threads or available_threads()
         del session  # its packed weights, before the profile packs its own
         costs, run = profile(graph, arrays, threads, strict, runs)
         if trace is not None:

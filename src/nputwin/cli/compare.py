@@ -1,7 +1,6 @@
 """`nputwin compare`."""
 
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 
 from nputwin.cli import options, samples
 from nputwin.cli.inputs import read_inputs
+from nputwin.cli.options import Storage
 from nputwin.cli.output import print_json, print_table, printable
 from nputwin.cli.sample_files import Shared
 from nputwin.compare import api
@@ -22,7 +22,7 @@ from nputwin.compare.sources.dumps.stored import reading
 from nputwin.compare.sources.observations import gather_inputs
 from nputwin.datasets.samples import Sample, Summary, file_digests, model_digest
 from nputwin.dialects.plugins import load_plugins
-from nputwin.dialects.readers import read_model
+from nputwin.dialects.readers import ModelFile, read_model
 from nputwin.errors import InvalidInput
 from nputwin.files import create, json_bytes, write_files
 from nputwin.formats.dtypes import as_dtype
@@ -31,18 +31,11 @@ from nputwin.formats.precision import Precision
 _MOST_ROWS = 10
 
 
-class Storage(StrEnum):
-    float16 = "float16"
-    bfloat16 = "bfloat16"
-
-
 Against = Annotated[
-    str | None, typer.Option(metavar="X", help="A dump, a second model, onnxruntime, compiled, reference or float64.")
+    str | None,
+    typer.Option(metavar="X", help="A dump, a second model, an engine, onnxruntime, litert or tflite-micro."),
 ]
 As = Annotated[Storage | None, typer.Option("--as", help="The device's float type. Alone, predict what breaks in it.")]
-Saturate = Annotated[
-    bool, typer.Option("--saturate", help="With --as: overflow gives the largest value, not infinity.")
-]
 AtcGraph = Annotated[
     Path | None, typer.Option(metavar="FILE.json", help="ATC's graph, for the names of fused operators.")
 ]
@@ -104,7 +97,7 @@ def compare(
     inputs: options.Inputs = None,
     casts: options.Cast = False,
     storage: As = None,
-    saturate: Saturate = False,
+    saturate: options.Saturate = False,
     atc_graph: AtcGraph = None,
     html: Html = None,
     csv: Csv = None,
@@ -115,8 +108,11 @@ def compare(
     source: options.Samples = None,
     folder: Output = None,
     scheduler: options.Scheduler = None,
+    arithmetic: options.Arithmetic = None,
+    signature: options.Signature = None,
 ) -> None:
     """Find the node where a device's results go wrong."""
+    file = ModelFile(model, arithmetic, signature)
     if storage is None and saturate:
         raise InvalidInput("--saturate needs --as")
     if source is not None:
@@ -131,7 +127,7 @@ def compare(
                     "with --samples, --against is a runtime or a model; without it, each sample is a dump"
                 )
             against = str(second.absolute())
-        shared = Shared.of(model, plugins, inputs, casts)
+        shared = Shared.of(file, plugins, inputs, casts)
         job = _Job(shared, against, storage, saturate, atc_graph and atc_graph.absolute())
         outcomes = samples.process(job, source, [folder], scheduler)
         _print_samples(outcomes, folder, as_json)
@@ -145,7 +141,7 @@ def compare(
     if against is not None and keep_dtype:
         raise InvalidInput("--keep-dtype writes a prediction's list, so give --as without --against")
     load_plugins(plugins or ())
-    stepper = Stepper(read_model(model))
+    stepper = Stepper(read_model(file))
     given, precision = read_inputs(inputs or (), stepper.graph, casts), _precision(storage, saturate)
     written: dict[Path, str] = {}
     result: Result

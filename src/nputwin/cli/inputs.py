@@ -142,3 +142,11 @@ def _cast(array: Array, dtype: DType, name: str) -> Array:
     if not is_kept.all():
         raise InvalidInput(f"holds {array[~is_kept][0]}, which input {name!r} cannot take as {dtype}")
     return result
+
+
+def read_node_list(path: Path) -> tuple[str, ...]:
+    """A name on each line, as ATC's --keep_dtype reads them."""
+    try:
+        return tuple(filter(None, map(str.strip, path.read_text("utf-8-sig").splitlines())))
+    except UnicodeError:
+        raise InvalidInput(f"{path}: is not UTF-8 text") from None

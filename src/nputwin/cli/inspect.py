@@ -10,7 +10,7 @@ from nputwin.cli import options
 from nputwin.cli.output import print_json, print_table
 from nputwin.dialects import registry
 from nputwin.dialects.plugins import load_plugins
-from nputwin.dialects.readers import read_model
+from nputwin.dialects.readers import ModelFile, read_model
 from nputwin.errors import Error, Unsupported
 from nputwin.graph.types import PartialType
 from nputwin.lowering.inference import infer_types
@@ -25,10 +25,11 @@ def inspect(
     target: Annotated[Target | None, typer.Option(help="Also report the limits that only this device has.")] = None,
     plugins: options.Plugins = None,
     as_json: options.Json = False,
+    signature: options.Signature = None,
 ) -> None:
     """Show each node's inferred types and shapes, and every unsupported operator."""
     load_plugins(plugins or ())
-    graph = read_model(model)
+    graph = read_model(ModelFile(model, signature=signature))
     try:
         calls = [registry.bind(node, operator) for node in graph.nodes if (operator := registry.find(node))]
         inferred = infer_types(calls, graph.inputs, registry.constant_values(graph.constants))

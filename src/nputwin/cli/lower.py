@@ -8,6 +8,7 @@ import typer
 from nputwin.cli import options
 from nputwin.cli.output import print_json, print_table
 from nputwin.dialects.plugins import load_plugins
+from nputwin.dialects.readers import ModelFile
 
 
 def lower(
@@ -15,12 +16,14 @@ def lower(
     path: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.onnx", help="Where to write the model.")],
     plugins: options.Plugins = None,
     as_json: options.Json = False,
+    arithmetic: options.Arithmetic = None,
+    signature: options.Signature = None,
 ) -> None:
     """Write the same model in standard ONNX, for any other runtime."""
     from nputwin.export import lower_model, save_model  # onnx is slow to import
 
     load_plugins(plugins or ())
-    plain = lower_model(model)
+    plain = lower_model(ModelFile(model, arithmetic, signature))
     files = list(map(str, save_model(plain, path)))
     opset, count = plain.opset_import[0].version, len(plain.graph.node)
     if as_json:

@@ -1,11 +1,20 @@
 """Arguments that several commands take."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-Model = Annotated[Path, typer.Argument(metavar="MODEL", help="An .onnx or .tosa file.", show_default=False)]
+
+class Storage(StrEnum):
+    float16 = "float16"
+    bfloat16 = "bfloat16"
+
+
+Model = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="An .onnx, .tosa, .tflite or .ms file.", show_default=False)
+]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(
@@ -37,3 +46,10 @@ Samples = Annotated[
     typer.Option("--samples", metavar="DIR", help="A data set: an .npz, .safetensors or sub-folder for each sample."),
 ]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="With --samples: work on this Dask cluster.")]
+Arithmetic = Annotated[
+    str | None, typer.Option(metavar="NAME", help="For a .tflite file: litert (the default) or micro.")
+]
+Signature = Annotated[str | None, typer.Option(metavar="NAME", help="For a .tflite file: the function to run.")]
+Saturate = Annotated[
+    bool, typer.Option("--saturate", help="With --as: overflow gives the largest value, not infinity.")
+]

@@ -10,11 +10,12 @@ import typer
 
 from nputwin.cli import options, samples
 from nputwin.cli.files import write_outputs
-from nputwin.cli.inputs import graph_of, read_inputs
+from nputwin.cli.inputs import graph_of, read_inputs, read_node_list
 from nputwin.cli.output import print_json, print_table, printable
 from nputwin.cli.sample_files import Shared
 from nputwin.compare.sources.dumps.indexed import write_dump
 from nputwin.datasets.samples import Sample, Summary, sweep
+from nputwin.dialects.readers import ModelFile
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.graph.source import SourceGraph
@@ -70,16 +71,20 @@ class _Job:
     strict: bool
     dump: Path | None
     patterns: tuple[str, ...]
+    narrow: tuple[Any, ...]
+    """Nothing, or the session's precision, keep and saturate."""
 
     def identity(self) -> object:
         """The number of threads changes no bit."""
-        return ["run", self.shared.identity(), self.engine, self.device, self.strict, self.patterns]
+        return ["run", self.shared.identity(), self.engine, self.device, self.strict, self.patterns, *self.narrow]
+
+    def session(self, model: ModelFile) -> InferenceSession:
+        more = dict(zip(("precision", "keep", "saturate"), self.narrow, strict=False))
+        more |= {"engine": self.engine, "threads": self.threads, "strict": self.strict, "device": self.device}
+        return InferenceSession(model, plugins=self.shared.plugins, **more)
 
     def load(self) -> samples.Work:
-        model, plugins = self.shared.model, self.shared.plugins
-        session = InferenceSession(
-            model, engine=self.engine, threads=self.threads, strict=self.strict, plugins=plugins, device=self.device
-        )
+        session = self.session(self.shared.model)
         graph = graph_of(session)
         given = self.shared.given(graph)
         _dumped(graph, graph.inputs, self.patterns)  # a pattern that matches nothing is one error
@@ -110,32 +115,33 @@ def run(
     patterns: options.DumpOnly = None,
     source: options.Samples = None,
     scheduler: options.Scheduler = None,
+    storage: Annotated[options.Storage | None, typer.Option("--as", help="Round as a device with this type.")] = None,
+    keep: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With --as: nodes to keep wide, one a line.")
+    ] = None,
+    saturate: options.Saturate = False,
+    arithmetic: options.Arithmetic = None,
+    signature: options.Signature = None,
 ) -> None:
     """Run a model, and write each output to a file."""
     if patterns and dump is None:
         raise InvalidInput("--dump-only needs --dump DIR")
     if scheduler is not None and source is None:
         raise InvalidInput("--scheduler needs --samples DIR")
+    if storage is None and (keep or saturate):
+        raise InvalidInput(f"{'--keep' if keep else '--saturate'} needs --as")
+    narrow = () if storage is None else (storage.value, read_node_list(keep) if keep else (), saturate)
+    shared = Shared.of(ModelFile(model, arithmetic, signature), plugins, inputs, casts)
     strict = strict or dump is not None
+    job = _Job(shared, engine, device, threads, strict, dump and dump.absolute(), tuple(patterns or ()), narrow)
     if source is not None:
-        job = _Job(
-            Shared.of(model, plugins, inputs, casts),
-            engine,
-            device,
-            threads,
-            strict,
-            dump and dump.absolute(),
-            tuple(patterns or ()),
-        )
         outcomes = samples.process(job, source, [folder, *filter(None, [dump])], scheduler)
         if as_json:
             print_json(samples.as_json(outcomes, folder))
         else:
             samples.print_counts(outcomes, folder)
         raise typer.Exit(samples.exit_status(outcomes))
-    session = InferenceSession(
-        model, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
-    )
+    session = job.session(ModelFile(model, arithmetic, signature))
     feed = read_inputs(inputs or (), graph_of(session), casts)
     rows, count = _run_once(session, feed, folder, dump, patterns or ())
     if as_json:

@@ -41,6 +41,10 @@ class SourceNode:
         """The inputs that are present, and the values that its subgraphs capture."""
         return [*filter(None, self.inputs), *(name for graph in self.subgraphs.values() for name in graph.captures)]
 
+    def variants(self) -> dict[str, "SourceNode"]:
+        """The same node under each other rule of rounding that devices are known to have, by its description."""
+        return {}
+
     def __str__(self) -> str:
         return f"node {self.label!r} ({self.qualified_type})"
 

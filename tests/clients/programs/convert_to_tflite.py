@@ -121,7 +121,9 @@ def convert(model, form, folder):
         tf.saved_model.save(model, folder, functions)
         converter = tf.lite.TFLiteConverter.from_saved_model(folder)
     if form != "float32":
-        converter.optimizations = [tf.lite.Optimize.EXPERIMENTAL_SPARSITY if form == "sparse" else tf.lite.Optimize.DEFAULT]
+        converter.optimizations = [
+            tf.lite.Optimize.EXPERIMENTAL_SPARSITY if form == "sparse" else tf.lite.Optimize.DEFAULT
+        ]
     if form == "float16":
         converter.target_spec.supported_types = [tf.float16]
     if form in ("int8", "uint8", "int16"):

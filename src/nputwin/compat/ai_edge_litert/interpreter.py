@@ -126,11 +126,13 @@ class _Subgraph:
         if value.dtype != declared.dtype.numpy:
             found, expected = value.dtype.name.upper(), declared.dtype.numpy.name.upper()
             raise ValueError(
-                f"Cannot set tensor: Got value of type {found} but expected type {expected} for input {index}, name: {declared.name} "
+                f"Cannot set tensor: Got value of type {found} but expected type {expected} "
+                f"for input {index}, name: {declared.name} "
             )
         if value.shape != self.shapes[index]:
             raise ValueError(
-                f"Cannot set tensor: Dimension mismatch. Got {list(value.shape)} but expected {list(self.shapes[index])} for input {index}."
+                f"Cannot set tensor: Dimension mismatch. Got {list(value.shape)} "
+                f"but expected {list(self.shapes[index])} for input {index}."
             )
         if declared.name in self.graph.variables:
             self._states[declared.name] = value.copy()

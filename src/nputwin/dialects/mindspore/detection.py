@@ -4,8 +4,8 @@ import numpy as np
 
 from nputwin.dialects.mindspore.primitives import dialect, share
 from nputwin.formats.dtypes import Array
-from nputwin.ops.checks import require
-from nputwin.ops.suppression import survivors
+from nputwin.lang.checks import require
+from nputwin.library.nms import survivors
 
 share(DetectionPostProcess="DETECTION_POST_PROCESS")
 

@@ -9,11 +9,11 @@ from nputwin.dialects.mindspore.primitives import element_type, formula_of, prim
 from nputwin.dialects.nnrt import elementwise as nnrt
 from nputwin.dialects.nnrt.shapes import one_element
 from nputwin.formats import dtypes
-from nputwin.ops import elementary, neural
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import require_choice
-from nputwin.ops.static import ints_of
-from nputwin.ops.tensor import Tensor, apply, as_tensor, cast, round_to
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require_choice
+from nputwin.lang.static import ints_of
+from nputwin.lang.tensor import Tensor, apply, as_tensor, cast, round_to
+from nputwin.library import activations, elementary
 
 share(Abs="ABS", Ceil="CEIL", Cos="COS", Erf="ERF", ExpFusion="EXP", Floor="FLOOR", Log="LOG", Neg="NEG")
 share(Reciprocal="RECIPROCAL", Round="ROUND", Rsqrt="RSQRT", Sin="SIN", Sqrt="SQRT", Square="SQUARE")
@@ -42,7 +42,7 @@ def activation(
         "GELU": lambda x: nnrt.gelu(x, approximate=approximate),
         "HARD_TANH": lambda x: nnrt.clip(x, min=min_val, max=max_val),
         "LEAKY_RELU": lambda x: nnrt.leaky_relu(x, negative_slope=alpha),
-        "SOFTPLUS": lambda x: fn.maximum(x, 0) + neural.log1p(fn.exp(-abs(x))),
+        "SOFTPLUS": lambda x: fn.maximum(x, 0) + activations.log1p(fn.exp(-abs(x))),
     }
     require_choice(sorted(own | NNRT_ACTIVATIONS), activation_type=activation_type)
     return (own.get(activation_type) or formula_of(NNRT_ACTIVATIONS[activation_type]))(x)
@@ -111,7 +111,7 @@ def _in_the_operands_type(name: str, operation: str) -> None:
 _in_the_operands_type("LogicalAnd", "LOGICAL_AND")
 _in_the_operands_type("LogicalOr", "LOGICAL_OR")
 primitive("LogicalNot")(lambda x: cast(formula_of("LOGICAL_NOT")(x), x.dtype))
-primitive("Log1p", "floats")(lambda x: neural.log1p(x))
+primitive("Log1p", "floats")(lambda x: activations.log1p(x))
 primitive("IsFinite", "floats")(lambda x: abs(x) < math.inf)
 
 

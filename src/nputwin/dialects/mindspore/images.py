@@ -8,11 +8,11 @@ from nputwin.dialects.nnrt import images as nnrt
 from nputwin.formats import dtypes
 from nputwin.graph import dims
 from nputwin.graph.dims import Dim
-from nputwin.ops import functions as fn
-from nputwin.ops import resampling, spatial
-from nputwin.ops.checks import require, require_choice
-from nputwin.ops.static import array_of, dims_of, ints_of
-from nputwin.ops.tensor import Tensor, as_tensor, cast
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require, require_choice
+from nputwin.lang.static import array_of, dims_of, ints_of
+from nputwin.lang.tensor import Tensor, as_tensor, cast
+from nputwin.library import resample, spatial
 
 
 def nnrt_padding(pad_mode: str, pad: Sequence[int]) -> tuple[int | None, Sequence[int]]:
@@ -44,11 +44,13 @@ def _pool(name: str, combine: str) -> None:
             if round_mode == "CEIL" and pad_mode != "SAME":
                 after += dims.ceil_div(dims.maximum(slack, 0), stride) * stride - slack
             padding.append((before, after if dims.may_be_at_most(0, slack) else size - extent - before))
-        reduce = partial(spatial.pool, combine, kernel=kernel_size, strides=strides, dilations=(1, 1), padding=padding)
+        reduce = partial(pool, combine, kernel=kernel_size, strides=strides, dilations=(1, 1), padding=padding)
         if combine == "maximum":
             return reduce(x)
         is_padded = not all(dims.is_literal(amount, 0) for pair in padding for amount in pair)
-        return reduce(x) / (reduce(fn.full((1, *x.shape[1:3], 1), 1, x.dtype)) if is_padded else dims.product(kernel_size))
+        return reduce(x) / (
+            reduce(fn.full((1, *x.shape[1:3], 1), 1, x.dtype)) if is_padded else dims.product(kernel_size)
+        )
 
 
 _pool("AvgPoolFusion", "add")
@@ -100,10 +102,10 @@ def resize(
     for axis, length in enumerate(lengths, 1):
         positions = _positions(coordinate_transform_mode, x.shape[axis], length)
         if method == "NEAREST":
-            x = resampling.pick(x, axis, positions + 0.5 if coordinate_transform_mode == "ALIGN_CORNERS" else positions)
+            x = resample.pick(x, axis, positions + 0.5 if coordinate_transform_mode == "ALIGN_CORNERS" else positions)
         else:
-            kernel = resampling.LINEAR if method == "LINEAR" else resampling.cubic(cubic_coeff)
-            x = resampling.interpolate(x, axis, positions, kernel)
+            kernel = resample.LINEAR if method == "LINEAR" else resample.cubic(cubic_coeff)
+            x = resample.interpolate(x, axis, positions, kernel)
     return x
 
 

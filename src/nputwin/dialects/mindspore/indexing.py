@@ -7,11 +7,11 @@ from nputwin.dialects.nnrt import indexing as nnrt
 from nputwin.dialects.nnrt.shapes import extents_of, one_element
 from nputwin.formats import dtypes
 from nputwin.graph import dims
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import checked_axes, checked_axis, require, require_choice
-from nputwin.ops.static import dims_of, ints_of
-from nputwin.ops.tensor import Tensor, as_tensor, cast
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axes, checked_axis, require, require_choice
+from nputwin.lang.static import dims_of, ints_of
+from nputwin.lang.tensor import Tensor, as_tensor, cast
+from nputwin.library import spatial
 
 share(GatherNd="GATHER_ND", ScatterNd="SPARSE_TO_DENSE")
 
@@ -75,7 +75,9 @@ def pad(
 ) -> Tensor:
     """The paddings are a pair for each axis, in a tensor of any shape. A third input replaces `constant_value`."""
     require_choice(modes := ("CONSTANT", "REFLECT", "SYMMETRIC"), padding_mode=padding_mode)
-    require(dims.may_equal(paddings.size, 2 * x.rank), "paddings must have a pair for each axis", x=x, paddings=paddings)
+    require(
+        dims.may_equal(paddings.size, 2 * x.rank), "paddings must have a pair for each axis", x=x, paddings=paddings
+    )
     if padding_mode != "CONSTANT":
         return nnrt.pad(x, paddings.reshape(x.rank, 2), padding_mode=modes.index(padding_mode))
     amounts, fill = dims_of(paddings), as_tensor(constant_value, dtypes.float32) if value is None else value

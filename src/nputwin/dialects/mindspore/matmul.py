@@ -4,15 +4,16 @@ from collections.abc import Sequence
 
 from nputwin.dialects.mindspore.images import nnrt_padding
 from nputwin.dialects.mindspore.primitives import primitive
-from nputwin.dialects.nnrt import products as nnrt
+from nputwin.dialects.nnrt import conv_matmul as nnrt
 from nputwin.dialects.nnrt.images import padding_for
 from nputwin.dialects.nnrt.tensors import affine
 from nputwin.graph import dims
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import require
-from nputwin.ops.tensor import Tensor
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import require
+from nputwin.lang.tensor import Tensor
+from nputwin.library import spatial
+from nputwin.library.conv import convolve_transposed
 
 
 def _vector(bias: Tensor | None) -> Tensor | None:
@@ -36,7 +37,9 @@ def conv2d(
     mode, pad = nnrt_padding(pad_mode, pad_list)
     group = group or int(dims.product(weight.shape[:1]))
     bias = _vector(bias)
-    return nnrt.conv2d(x, weight, bias, strides=stride, dilation=dilation, pad_mode=mode, pad=pad, group=group, node=node)
+    return nnrt.conv2d(
+        x, weight, bias, strides=stride, dilation=dilation, pad_mode=mode, pad=pad, group=group, node=node
+    )
 
 
 @primitive("Conv2dTransposeFusion", "stored")
@@ -68,7 +71,7 @@ def conv2d_transpose(
     def spread(image: Tensor, kernels: Tensor) -> Tensor:
         kernels = kernels.reshape(group, channels // group, *kernel, width).transpose(2, 3, 1, 0, 4)
         kernels = kernels.reshape(*kernel, channels // group, group * width)
-        return spatial.convolve_transposed(image, kernels, stride, dilation, cropping, group)
+        return convolve_transposed(image, kernels, stride, dilation, cropping, group)
 
     return affine(spread, x, weight, _vector(bias), node, channel_axis=-1 if group == 1 else 0)
 

@@ -7,10 +7,11 @@ from nputwin.dialects.nnrt import norms as nnrt
 from nputwin.dialects.nnrt.tensors import reads_of
 from nputwin.graph.dims import may_equal
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import neural, spatial
-from nputwin.ops.checks import checked_axis, require
-from nputwin.ops.tensor import Tensor
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, require
+from nputwin.lang.tensor import Tensor
+from nputwin.library import activations, spatial
+from nputwin.library.norms import standardise
 
 share(LogSoftmax="LOG_SOFTMAX", LRN="LRN")
 
@@ -50,7 +51,7 @@ def instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 0.
 def group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int = 0, epsilon: float = 1e-5) -> Tensor:
     fits = x.rank == 4 and num_groups >= 1 and may_equal(x.shape[1] % num_groups, 0)
     require(fits, "x must be NCHW, and num_groups must divide its channels", x=x, num_groups=num_groups)
-    y = neural.standardise(x.reshape(x.shape[0], num_groups, -1), 2, epsilon)[0].reshape(*x.shape)
+    y = standardise(x.reshape(x.shape[0], num_groups, -1), 2, epsilon)[0].reshape(*x.shape)
     return y * scale.reshape(x.shape[1], 1, 1) + bias.reshape(x.shape[1], 1, 1)
 
 
@@ -85,4 +86,4 @@ def l2_normalize(x: Tensor, *, axis: Sequence[int] = (), epsilon: float = 0.0) -
 def glu(x: Tensor, *, axis: int = -1) -> Tensor:
     extent = x.shape[checked_axis(axis, x.rank, x=x)]
     require(may_equal(extent % 2, 0), "the axis must have an even extent", x=x, axis=axis)
-    return fn.narrow(x, axis, 0, extent // 2) * neural.sigmoid(fn.narrow(x, axis, extent // 2, extent // 2))
+    return fn.narrow(x, axis, 0, extent // 2) * activations.sigmoid(fn.narrow(x, axis, extent // 2, extent // 2))

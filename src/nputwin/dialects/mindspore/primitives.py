@@ -7,7 +7,7 @@ from nputwin.dialects.mindspore.schema import ATTRIBUTES, DATA_TYPES
 from nputwin.dialects.nnrt.operations import OPERATIONS, FusedActivation, Takes, on_real_values
 from nputwin.dialects.operator import Dialect, Function
 from nputwin.formats.dtypes import DType
-from nputwin.ops.checks import require
+from nputwin.lang.checks import require
 
 dialect = Dialect("mindspore", ("mindspore",))
 

@@ -4,9 +4,9 @@ from nputwin.dialects.mindspore.primitives import element_type, primitive
 from nputwin.dialects.nnrt.tensors import dequantise, quantise, reads_of, writes_of
 from nputwin.formats import dtypes
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import RuleBroken, require, require_choice
-from nputwin.ops.tensor import Tensor, cast, round_to, widen
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import RuleBroken, require, require_choice
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
 
 _BYTES = {dtypes.int8, dtypes.uint8}
 

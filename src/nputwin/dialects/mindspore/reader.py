@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from nputwin.dialects import flatbuffer
 from nputwin.dialects.mindspore import schema
 from nputwin.dialects.mindspore.weights import Table, channel_axis, real_weights, stored_array
 from nputwin.dialects.nnrt.tensors import Declared, Node, Quantisation
-from nputwin.dialects.tosa import flatbuffer
 from nputwin.errors import Error, InvalidModel, Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from functools import partial
 
 from nputwin.dialects.mindspore.primitives import primitive
-from nputwin.ops import functions as fn
-from nputwin.ops import recurrent
-from nputwin.ops.checks import may_match, require
-from nputwin.ops.recurrent import State
-from nputwin.ops.tensor import Tensor
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import may_match, require
+from nputwin.lang.tensor import Tensor
+from nputwin.library import recurrent
+from nputwin.library.recurrent import State
 
 _Cell = Callable[[Tensor, Tensor, Tensor, State], State]
 """Takes a direction's recurrent weights and bias, a step's projected input, and the state."""

@@ -8,11 +8,11 @@ from nputwin.dialects.nnrt.shapes import one_element
 from nputwin.formats import dtypes
 from nputwin.graph import dims
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops import spatial
-from nputwin.ops.checks import checked_axis, require, require_choice
-from nputwin.ops.static import ints_of, scalar_of
-from nputwin.ops.tensor import Tensor, cast
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axis, require, require_choice
+from nputwin.lang.static import ints_of, scalar_of
+from nputwin.lang.tensor import Tensor, cast
+from nputwin.library import spatial
 
 share(All="ALL")
 

@@ -3,7 +3,7 @@
 A field whose name starts with an underscore has no effect on what a node computes, and does not become an attribute.
 """
 
-from nputwin.dialects.tosa.flatbuffer import Enum, Scalar, Table, Union, Vector
+from nputwin.dialects.flatbuffer import Enum, Scalar, Table, Union, Vector
 from nputwin.formats import dtypes
 
 IDENTIFIER = b"MSL2"
@@ -42,9 +42,21 @@ PRIMITIVES = _names("""
 """)
 
 DATA_TYPES = {
-    **{30: dtypes.bool_, 31: dtypes.int32, 32: dtypes.int8, 33: dtypes.int16, 34: dtypes.int32, 35: dtypes.int64},
-    **{36: dtypes.uint32, 37: dtypes.uint8, 38: dtypes.uint16, 39: dtypes.uint32, 40: dtypes.uint64},
-    **{41: dtypes.float32, 42: dtypes.float16, 43: dtypes.float32, 44: dtypes.float64},
+    30: dtypes.bool_,
+    31: dtypes.int32,
+    32: dtypes.int8,
+    33: dtypes.int16,
+    34: dtypes.int32,
+    35: dtypes.int64,
+    36: dtypes.uint32,
+    37: dtypes.uint8,
+    38: dtypes.uint16,
+    39: dtypes.uint32,
+    40: dtypes.uint64,
+    41: dtypes.float32,
+    42: dtypes.float16,
+    43: dtypes.float32,
+    44: dtypes.float64,
 }
 """By MindSpore's `TypeId`. 31, 36 and 41 state no width."""
 
@@ -76,8 +88,14 @@ _ATTRIBUTES: dict[str, Table] = {
     "ArgMaxFusion": _AXIS | {"top_k": Scalar("q", 1)} | _EXTREME,
     "ArgMinFusion": _AXIS | {"top_k": _LONG} | _EXTREME,
     "AvgPoolFusion MaxPoolFusion": {
-        **{"kernel_size": _LONGS, "strides": _LONGS, "pad": _LONGS, "pad_mode": _PAD_MODE},
-        **{"round_mode": _enum("FLOOR CEIL"), "_format": _FORMAT, "global_": _BOOL, **_FUSED},
+        "kernel_size": _LONGS,
+        "strides": _LONGS,
+        "pad": _LONGS,
+        "pad_mode": _PAD_MODE,
+        "round_mode": _enum("FLOOR CEIL"),
+        "_format": _FORMAT,
+        "global_": _BOOL,
+        **_FUSED,
     },
     "BatchNorm InstanceNorm": {"epsilon": _FLOAT},
     "BatchToSpace BatchToSpaceND": {"block_shape": _LONGS, "crops": _PAIRS},
@@ -92,9 +110,15 @@ _ATTRIBUTES: dict[str, Table] = {
     "Custom": {"type": str},
     "DepthToSpace": {"block_size": _LONG, "_format": _FORMAT, "mode": str},
     "DetectionPostProcess": {
-        **{"_format": _FORMAT, "_input_size": _LONG, "scale": _FLOATS},
-        **{"nms_iou_threshold": _FLOAT, "nms_score_threshold": _FLOAT, "max_detections": _LONG},
-        **{"detections_per_class": _LONG, "max_classes_per_detection": _LONG, "num_classes": _LONG},
+        "_format": _FORMAT,
+        "_input_size": _LONG,
+        "scale": _FLOATS,
+        "nms_iou_threshold": _FLOAT,
+        "nms_score_threshold": _FLOAT,
+        "max_detections": _LONG,
+        "detections_per_class": _LONG,
+        "max_classes_per_detection": _LONG,
+        "num_classes": _LONG,
         "use_regular_nms": _BOOL,
     },
     "DynamicQuant": {"symmetric": _BOOL, "dst_type": Scalar("q", 32), "activation_channel": _BOOL},
@@ -109,15 +133,20 @@ _ATTRIBUTES: dict[str, Table] = {
     "GroupNormFusion": {"num_groups": _LONG, "epsilon": Scalar("f", 1e-5)},
     "L2NormalizeFusion": _AXES | {"epsilon": _FLOAT} | _FUSED,
     "LayerNormFusion": {
-        **{"begin_norm_axis": _LONG, "epsilon": Scalar("f", 1e-5)},
-        **{"_elementwise_affine": _BOOL, "begin_params_axis": _LONG},
+        "begin_norm_axis": _LONG,
+        "epsilon": Scalar("f", 1e-5),
+        "_elementwise_affine": _BOOL,
+        "begin_params_axis": _LONG,
     },
     "LeakyRelu": {"negative_slope": _FLOAT},
     "LRN": {"depth_radius": _LONG, "bias": _FLOAT, "alpha": _FLOAT, "beta": _FLOAT},
     "LSTM": {
-        **{"bidirectional": _BOOL, "_has_bias": _BOOL},
+        "bidirectional": _BOOL,
+        "_has_bias": _BOOL,
         **dict.fromkeys(("_input_size", "_hidden_size", "_num_layers", "_num_directions"), _LONG),
-        **{"_dropout": _FLOAT, "zoneout_cell": _FLOAT, "zoneout_hidden": _FLOAT},
+        "_dropout": _FLOAT,
+        "zoneout_cell": _FLOAT,
+        "zoneout_hidden": _FLOAT,
     },
     "MatMulFusion": {"transpose_a": _BOOL, "transpose_b": _BOOL} | _FUSED,
     "NonMaxSuppression": {"center_point_box": _LONG},
@@ -129,11 +158,16 @@ _ATTRIBUTES: dict[str, Table] = {
     "ReduceFusion": {
         "keep_dims": _BOOL,
         "mode": Enum([f"Reduce{mode}" for mode in _names("Mean Max Min Prod Sum SumSquare ASum All L2")], "B"),
-        **{"reduce_to_end": _BOOL, "coeff": _FLOAT},
+        "reduce_to_end": _BOOL,
+        "coeff": _FLOAT,
     },
     "Resize": {
-        **{"_format": _FORMAT, "method": _enum("LINEAR NEAREST CUBIC"), "new_height": _LONG, "new_width": _LONG},
-        **{"_preserve_aspect_ratio": _BOOL, "coordinate_transform_mode": _enum("ASYMMETRIC ALIGN_CORNERS HALF_PIXEL")},
+        "_format": _FORMAT,
+        "method": _enum("LINEAR NEAREST CUBIC"),
+        "new_height": _LONG,
+        "new_width": _LONG,
+        "_preserve_aspect_ratio": _BOOL,
+        "coordinate_transform_mode": _enum("ASYMMETRIC ALIGN_CORNERS HALF_PIXEL"),
         "cubic_coeff": _FLOAT,
     },
     "ReverseV2 Softmax Squeeze Unsqueeze": _AXES,
@@ -150,12 +184,27 @@ ATTRIBUTES = {name: fields for names, fields in _ATTRIBUTES.items() for name in 
 """For the primitives that we define, up to the last field that has an effect."""
 
 _QUANTISATION = {
-    **{"scale": Scalar("d", 1.0), "zero_point": _INT, "_min": Scalar("d"), "_max": Scalar("d"), "_narrow": _BOOL},
-    **{"bits": Scalar("i", 8), "is_set": _BOOL, "variance_correction": _ONE, "mean_correction": _FLOAT},
+    "scale": Scalar("d", 1.0),
+    "zero_point": _INT,
+    "_min": Scalar("d"),
+    "_max": Scalar("d"),
+    "_narrow": _BOOL,
+    "bits": Scalar("i", 8),
+    "is_set": _BOOL,
+    "variance_correction": _ONE,
+    "mean_correction": _FLOAT,
 }
 _TENSOR = {
-    **{"_node_type": _INT, "data_type": _INT, "dims": Vector(_INT), "format": _FORMAT, "_references": _INT},
-    **{"_offset": _INT, "data": bytes, "quantisation": Vector(_QUANTISATION), "clusters": _FLOATS, "name": str},
+    "_node_type": _INT,
+    "data_type": _INT,
+    "dims": Vector(_INT),
+    "format": _FORMAT,
+    "_references": _INT,
+    "_offset": _INT,
+    "data": bytes,
+    "quantisation": Vector(_QUANTISATION),
+    "clusters": _FLOATS,
+    "name": str,
     "is_huffman_coded": _BOOL,
     "compression": _enum("NONE INDEXING SPARSE FSE BITPACKING FSE_INT FSE_INFER", "I"),
     "external_data": Vector({"_checksum": str, "location": str, "offset": _LONG, "length": Scalar("q", -1)}),
@@ -172,7 +221,12 @@ _NODE = {
     "quant_type": _enum("NONE AWARE_TRAINING WEIGHT_QUANT POST_TRAINING WEIGHT ALL DYNAMIC", "I"),
 }
 GRAPH = {
-    **{"_name": str, "version": str, "_framework": _INT, "inputs": _INDICES, "outputs": _INDICES, "_pool_size": _INT},
+    "_name": str,
+    "version": str,
+    "_framework": _INT,
+    "inputs": _INDICES,
+    "outputs": _INDICES,
+    "_pool_size": _INT,
     "nodes": Vector(_NODE),
     "tensors": Vector(_TENSOR),
     "subgraphs": Vector({"name": str, "inputs": _INDICES, "outputs": _INDICES, "nodes": _INDICES, "tensors": _INDICES}),

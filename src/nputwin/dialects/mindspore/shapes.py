@@ -9,10 +9,10 @@ from nputwin.formats import dtypes
 from nputwin.graph import dims
 from nputwin.graph.dims import Dim
 from nputwin.graph.source import SourceNode
-from nputwin.ops import functions as fn
-from nputwin.ops.checks import checked_axes, require, require_dtype
-from nputwin.ops.static import dims_of, ints_of, scalar_of
-from nputwin.ops.tensor import Tensor, as_tensor, broadcast_shape, cast, common_dtype
+from nputwin.lang import functions as fn
+from nputwin.lang.checks import checked_axes, require, require_dtype
+from nputwin.lang.static import dims_of, ints_of, scalar_of
+from nputwin.lang.tensor import Tensor, as_tensor, broadcast_shape, cast, common_dtype
 
 share(Shape="SHAPE", Flatten="FLATTEN", ExpandDims="EXPAND_DIMS", Fill="FILL")
 share(Stack="STACK", Unstack="UNSTACK")

@@ -69,10 +69,11 @@ def subtract(a: Input, b: Input, *, pot_scale_int16: bool = False) -> Tensor:
 
 @operator("ADD_N")
 def add_n(*terms: Input) -> Tensor:
+    """Only TFLite Micro has it for int8. Its sum starts from the code 0, which counts as one more term."""
     require(terms, "there must be an input")
     if not terms[0].declared.is_quantised:
         return functools.reduce(python.add, terms)
-    total = functools.reduce(python.add, (x.centred() << 19 for x in terms))
+    total = functools.reduce(python.add, (x.centred() << 19 for x in terms)) - (terms[0].declared.zero_point << 19)
     return Multiplier.of(2 * np.float64(terms[0].scale) / 2**20 / output_scale()).times(total) + output().zero_point
 
 
@@ -102,7 +103,10 @@ def divide(a: Input, b: Input) -> Tensor:
     inverse, shift = fixed_point.reciprocal(bottom, 31)
     headroom = fn.where(fn.equal(top, 0), 31, fixed_point.leading_zeros(fn.where(top < 0, 2 * -top - 1, 2 * top)))
     quotient = multiply(multiply(top << headroom, inverse), int(factor.mantissa))
-    return shift_right(quotient, fn.clip(shift + headroom - int(factor.exponent), 0, 62)) + output().zero_point
+    count = fn.maximum(shift + headroom - int(factor.exponent), 0)
+    # C leaves a shift of an int32 by 32 or more undefined. This is what both interpreters give on x86: 0 / x is 1.
+    wrapped = (quotient >> (count & 31)) + cast(quotient >= 0, quotient.dtype)
+    return fn.where(count < 32, shift_right(quotient, count & 31), wrapped) + output().zero_point
 
 
 @operator("SQUARED_DIFFERENCE")

@@ -9,6 +9,7 @@ import numpy as np
 
 from nputwin.dialects.tflite.operators import (
     Input,
+    current_node,
     is_micro,
     operator,
     output,
@@ -108,10 +109,15 @@ def requantised(sums: Tensor, bias: Input | None, multiplier: Any, by_floats: bo
             long(sums) if bias.dtype.bits == 64 else sums,
             cast(bias, dtypes.int64 if 64 in (bias.dtype.bits, sums.dtype.bits) else dtypes.int32).reshape(-1),
         )
-    if by_floats:
-        steps = cast(sums, dtypes.float64) * constant(np.asarray(multiplier, np.float64))
-        return saturate(cast(steps, dtypes.int32, rounding="round", quantises=True), 24) + output().zero_point
-    factor = Multiplier.of(multiplier)
+    rule, factor = current_node().arithmetic, Multiplier.of(multiplier)
+    if rule == "once":
+        steps = quantise.rescale(sums, np.asarray(factor.mantissa), np.asarray(np.maximum(31 - factor.exponent, 1)))
+        return steps + output().zero_point
+    if by_floats or rule == "float32":
+        real = dtypes.float32 if rule == "float32" else dtypes.float64
+        steps = cast(sums, real) * constant(np.asarray(multiplier, real.numpy))
+        steps = cast(steps, dtypes.int32, rounding="rint" if rule == "float32" else "round", quantises=True)
+        return saturate(steps, 24) + output().zero_point
     return (factor.times_long(sums) if sums.dtype.bits == 64 else factor.times(sums)) + output().zero_point
 
 

@@ -1,7 +1,9 @@
 """Pooling, resizing, and moving between the axes of NHWC images."""
 
+import functools
 import itertools
 import math
+import operator as python
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +11,7 @@ import numpy as np
 from nputwin.dialects.tflite.conv_matmul import window_padding
 from nputwin.dialects.tflite.operators import (
     Input,
+    is_micro,
     operator,
     output,
     rounded,
@@ -86,6 +89,7 @@ def resize_bilinear(x: Input, size: Input, *, align_corners: bool = False, half_
     """int8 and int16 have coordinates with ten fractional bits. uint8 is interpolated as floats."""
     is_fixed = x.dtype.kind == "int"
     y = long(x) if is_fixed else widen(x) if x.dtype.is_float else cast(x, dtypes.float32)
+    corners: list[tuple[Tensor, list[Tensor]]] = [(y, [])]
     for axis, old, new in _sizes(x, size):
         if is_fixed:
             ends = int(align_corners and new > 1)
@@ -96,7 +100,9 @@ def resize_bilinear(x: Input, size: Input, *, align_corners: bool = False, half_
             places = (np.arange(new, dtype=np.float32) + half) * _ratio(old, new, align_corners) - half
         low, high = (np.clip(side(places / one), 0, old - 1).astype(np.int64) for side in (np.floor, np.ceil))
         share = constant((places - low * one).astype(y.dtype.numpy).reshape(-1, *[1] * (3 - axis)))
-        y = fn.take(y, constant(low), axis) * (one - share) + fn.take(y, constant(high), axis) * share
+        sides = [(low, one - share), (high, share)]
+        corners = [(fn.take(z, constant(at), axis), [*by, weight]) for at, weight in sides for z, by in corners]
+    y = functools.reduce(python.add, (z * down * across for z, (down, across) in corners))
     return shift_right(y, 20) if is_fixed else y if x.dtype.is_float else cast(y + 0.5, dtypes.int32)
 
 
@@ -128,7 +134,7 @@ def _blocks(x: Tensor, block_shape: Tensor, amounts: Tensor) -> tuple[list[int],
 @operator("SPACE_TO_BATCH_ND")
 def space_to_batch_nd(x: Input, block_shape: Input, paddings: Input) -> Tensor:
     blocks, amounts = _blocks(x, block_shape, paddings)
-    y, last = spatial.pad(x, [(0, 0), *amounts, (0, 0)], output().zero_point), 2 * len(blocks) + 1
+    y, last = spatial.pad(x, [(0, 0), *amounts, (0, 0)], 0 if is_micro() else output().zero_point), 2 * len(blocks) + 1
     counts = [extent // block for extent, block in zip(y.shape[1:], blocks, strict=False)]
     y = y.reshape(x.shape[0], *itertools.chain(*zip(counts, blocks, strict=True)), x.shape[-1])
     return y.transpose(*range(2, last, 2), 0, *range(1, last, 2), last).reshape(

@@ -4,7 +4,7 @@ import functools
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,13 @@ from nputwin.lang.tensor import Tensor, cast, constant, round_to
 from nputwin.library import quantise
 
 ARITHMETICS = ("litert", "micro")
+_RULES = {
+    "litert": "as LiteRT's reference kernels do, which --arithmetic litert selects",
+    "micro": "as TFLite Micro does, which --arithmetic micro selects",
+    "once": "its sums once, with ties up, as a build with TFLITE_SINGLE_ROUNDING does",
+    "float32": "its sums in float32, with ties to even, as XNNPACK does",
+}
+"""How a device may round. The last two serve only to explain a fault."""
 FUSED = "fused_activation_function"
 RANGES = {"NONE": (-math.inf, math.inf), "RELU": (0, math.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
 
@@ -32,6 +39,9 @@ class TfliteNode(SourceNode):
     output_types: Sequence[Declared] = ()
     intermediates: Sequence[Declared] = ()
     arithmetic: str = ARITHMETICS[0]
+
+    def variants(self) -> dict[str, SourceNode]:
+        return {text: replace(self, arithmetic=name) for name, text in _RULES.items() if name != self.arithmetic}
 
 
 class Input(Tensor):

@@ -202,7 +202,7 @@ class _Scope:
 
     def _add(self, entry: dict[str, Any]) -> None:
         op_type, inputs, outputs = self._file.op_type(entry), entry["inputs"], entry["outputs"]
-        options = entry["builtin_options"] or entry["builtin_options_2"] or self._custom_options(entry)
+        options = dict(entry["builtin_options"] or entry["builtin_options_2"] or self._custom_options(entry))
         if op_type == "VAR_HANDLE":
             self._handles |= dict.fromkeys(outputs, _variable_name(entry))
         if op_type == "ASSIGN_VARIABLE":

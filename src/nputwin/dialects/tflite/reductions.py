@@ -77,4 +77,5 @@ def cumsum(x: Input, axis: Input, *, exclusive: bool = False, reverse: bool = Fa
     sums = fn.flip(sums, along) if reverse else sums
     if not is_quantised:
         return sums
+    sums -= x.declared.zero_point << 19  # TFLite Micro starts from the code 0
     return Multiplier.of(2 * np.float64(x.scale) / 2**20 / output_scale()).times(sums) + output().zero_point
