@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from nputwin.compare.error_model.rounding import Estimate, limits_of, rounded
-from nputwin.compare.error_model.tolerances import LOSS
-from nputwin.compare.interpreter import Stepper, Values, as_values
+from nputwin.compare.dumps.names import atc_name
 from nputwin.compare.metrics import Metrics, measure
 from nputwin.compare.results import Cause, Fault, OutputError, Prediction, Row
 from nputwin.compare.sources.observations import numbers_of
@@ -122,6 +120,7 @@ def predict(stepper: Stepper, inputs: Mapping[str, Any], storage: DType, saturat
 def keep_dtype_list(prediction: Prediction) -> str:
     """The file that ATC's --keep_dtype reads: an operator's name on each line, which it trims."""
     for node in prediction.keep_dtype:
-        if not node.name or node.name != node.name.strip() or not node.name.isprintable() or "OpType::" in node.name:
+        name = atc_name(node)
+        if not name or name != name.strip() or not name.isprintable() or "OpType::" in name:
             raise InvalidInput(f"{prediction.model}: {node}: ATC's list cannot name it; give the node a plain name")
-    return "".join(f"{node.name}\n" for node in prediction.keep_dtype)
+    return "".join(f"{atc_name(node)}\n" for node in prediction.keep_dtype)

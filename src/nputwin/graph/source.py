@@ -22,6 +22,10 @@ class SourceNode:
     attributes: dict[str, Any] = field(default_factory=dict)
     name: str = ""
     version: int = 1
+    module: str = field(default="", kw_only=True)
+    """The path of the PyTorch module that it came from, such as `layers.0.mlp`, where the file records one."""
+    ordinals: tuple[int, int] | None = field(default=None, kw_only=True)
+    """If it has no name, its place among the file's unnamed nodes and among all its nodes. Tools name it by these."""
 
     @property
     def qualified_type(self) -> str:
@@ -46,7 +50,12 @@ class SourceNode:
         return {}
 
     def __str__(self) -> str:
-        return f"node {self.label!r} ({self.qualified_type})"
+        return f"node {self.label!r} ({self.qualified_type}){in_module(self.label, self.module)}"
+
+
+def in_module(label: str, module: str) -> str:
+    """Words to follow a node's name, unless that spells out its module already, as TorchScript's exporter makes it."""
+    return f" in module {module!r}" if module and not label.startswith("/") else ""
 
 
 @dataclass(eq=False)

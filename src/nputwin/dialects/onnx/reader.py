@@ -2,6 +2,7 @@
 
 import io
 import os
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nputwin.dialects import registry
+from nputwin.dialects import registry, torch_modules
 from nputwin.dialects.onnx import wire
 from nputwin.dialects.onnx.schema import dtype_of
 from nputwin.dialects.onnx.weights import Weights
@@ -153,12 +154,15 @@ class _Scope:
         return graph
 
     def add_nodes(self, entries: Iterable[onnx.NodeProto], graph: SourceGraph) -> None:
-        for entry in entries:
+        unnamed_count = itertools.count()
+        for position, entry in enumerate(entries):
             domain = _domain(entry.domain)
             inputs, outputs = tuple(map(self._name, entry.input)), tuple(map(self._name, entry.output))
             unnamed = next(filter(None, entry.output), "") if self.node_prefix else ""
             name = self.node_prefix + _text(entry.name or unnamed)
             node = SourceNode(domain, _text(entry.op_type), inputs, outputs, {}, name)
+            node.module = torch_modules.of_onnx_node(name, entry.metadata_props)
+            node.ordinals = None if name else (next(unnamed_count), position)
             try:
                 if not domain and domain not in self.versions:
                     raise InvalidModel("the model does not import an opset of the default domain")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nputwin.dialects import flatbuffer
-from nputwin.dialects.flatbuffer import Unreadable
-from nputwin.dialects.tosa import schema
+from nputwin.dialects import torch_modules
+from nputwin.dialects.tosa import flatbuffer, schema
+from nputwin.dialects.tosa.flatbuffer import Unreadable
 from nputwin.dialects.tosa.rules import UNPREDICTABLE, Mode, TosaNode
 from nputwin.dialects.tosa.signatures import check_signature
 from nputwin.dialects.tosa.tensors import Declared, unpack
@@ -173,6 +173,7 @@ class _Block:
 
     def _read_operator(self, entry: dict[str, Any]) -> None:
         node = TosaNode("tosa", entry["op"], tuple(entry["inputs"]), tuple(entry["outputs"]), mode=self._mode)
+        node.module = torch_modules.of_tosa_location(entry["location"]["text"]) if entry["location"] else ""
         try:
             if node.op_type not in schema.OPERATORS:
                 raise InvalidModel("is not an operator of TOSA")

@@ -71,6 +71,7 @@ _OPERATOR = {
     "attribute": Union({OPERATORS.index(name) + 1: fields for name, fields in ATTRIBUTES.items()}),
     "inputs": _NAMES,
     "outputs": _NAMES,
+    "location": {"text": str},
 }
 _TENSOR = {
     "name": str,

@@ -2,14 +2,13 @@
 
 import re
 import reprlib
-from collections import Counter
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from nputwin.compare.sources.dumps.device import format_name
-from nputwin.compare.sources.dumps.layouts import Layout
-from nputwin.compare.sources.dumps.names import Names, as_on_device, unique_by
-from nputwin.compare.sources.dumps.stored import read_json
+from nputwin.compare.dumps.device import format_name
+from nputwin.compare.dumps.layouts import Layout
+from nputwin.compare.dumps.names import Names, as_on_device, atc_name, unique_by
+from nputwin.compare.dumps.stored import read_json
 from nputwin.errors import InvalidInput
 
 _T = TypeVar("_T")
@@ -35,6 +34,21 @@ class _Operator(NamedTuple):
     outputs: list[dict[str, Any]]
     sources: list[str] | None
     """The nodes that it was made from: none if ATC inserted it, and None if it is the node of its own name."""
+
+    @property
+    def nodes(self) -> set[str]:
+        return {self.name} if self.sources is None else set(self.sources)
+
+    @property
+    def labels(self) -> set[str]:
+        return {_label(description, 0)[0] for description in self.outputs}
+
+
+def _ends_a_chain(operator: _Operator, sharers: list[_Operator]) -> bool:
+    """Whether one node was split into kernels that each feed another of them, with this one the last."""
+    read = {name for kernel in (operator, *sharers) for name, _ in kernel.inputs}
+    is_split = all(len(kernel.nodes) == 1 and kernel.name in read for kernel in sharers)
+    return is_split and len(operator.nodes) == 1 and operator.name not in read
 
 
 def _field(parent: object, key: str, kind: type[_T], default: _T | None = None) -> _T:
@@ -72,6 +86,13 @@ def _read_operator(entry: dict[str, Any]) -> _Operator:
     return _Operator(_field(entry, "name", str), _field(entry, "type", str), inputs, outputs, sources)
 
 
+def _label(description: dict[str, Any], index: int) -> tuple[str, int]:
+    """The node that ATC names for an output, if any, and which of that node's outputs."""
+    attributes = _attributes(description)
+    node = _attribute(attributes, "_datadump_origin_name", "s", "")
+    return node, _attribute(attributes, "_datadump_origin_output_index", "i", index) if node else index
+
+
 def _layout(description: dict[str, Any]) -> Layout:
     attributes = _attributes(description)
     origin = _attribute(attributes, "_datadump_origin_format", "s", "")
@@ -91,24 +112,29 @@ class AtcGraph:
         self._readers: dict[str, set[str]] = {name: {""} for name in names.graph.outputs}
         for node in names.graph.nodes:
             for name in node.reads:
-                self._readers.setdefault(name, set()).add(node.label)
+                self._readers.setdefault(name, set()).add(atc_name(node) or node.label)
 
         operators = self._operators.values()
-        shares = Counter(x for op in operators if op.kind not in _CONSTANTS for x in set(op.sources or ()))
+        kernels = [op for op in operators if op.kind not in _CONSTANTS]
+        self._workers: dict[str, list[_Operator]] = {}
+        """For each node, the kernels that do its work, in order."""
+        for kernel in kernels:
+            for node in kernel.nodes:
+                self._workers.setdefault(node, []).append(kernel)
+        self._orders = {operator.name: order for order, operator in enumerate(operators)}
         # An operator that ATC adds to finish a node's work, such as a transpose, is named after the node.
         helpers = (op for op in operators if op.sources is None and not names.outputs(op.name))
         unfinished = {edge for op in helpers for edge in op.inputs if op.name.startswith(f"{edge[0]}_")}
-        for order, operator in enumerate(operators):
-            is_whole = operator.kind not in _CONSTANTS and all(shares[x] == 1 for x in operator.sources or ())
-            implied = self._implied(operator) if is_whole else ()
-            for index, description in enumerate(operator.outputs):
-                attributes = _attributes(description)
-                if origin := _attribute(attributes, "_datadump_origin_name", "s", ""):
-                    value = names.output(origin, _attribute(attributes, "_datadump_origin_output_index", "i", index))
+        for kernel in kernels:  # a constant's label names the node that it was folded from, not what it holds
+            implied = self._implied(kernel)
+            for index, description in enumerate(kernel.outputs):
+                origin, position = _label(description, index)
+                if origin:
+                    value = None if self._is_early(kernel, origin) else names.output(origin, position)
                 else:
-                    is_implied = index < len(implied) and (operator.name, index) not in unfinished
+                    is_implied = index < len(implied) and (kernel.name, index) not in unfinished
                     value = implied[index] or None if is_implied else None
-                self._ties[operator.name, index] = Tie(value, _layout(description), order)
+                self._ties[kernel.name, index] = Tie(value, _layout(description), self._orders[kernel.name])
         # What ATC inserts to change a type or a layout has the same value on both sides.
         conversions = [
             (op.inputs[0], (op.name, 0))
@@ -121,9 +147,19 @@ class AtcGraph:
         if not any(tie.value for tie in self._ties.values()):
             raise InvalidInput(f"none of its {len(operators)} operators comes from a node of the model")
 
+    def _is_early(self, operator: _Operator, node: str) -> bool:
+        """Whether the operator has a node's label, though it only prepares for a later kernel that computes the node."""
+        later = [x for x in self._workers.get(node, ()) if self._orders[x.name] > self._orders[operator.name]]
+        if node in operator.nodes:  # a fused kernel also lists the nodes that its pattern only looked at
+            later = [x for x in later if x.kind not in _CONVERSIONS and (x.nodes == {node} or node in x.labels)]
+        return bool(later)
+
     def _implied(self, operator: _Operator) -> tuple[str, ...]:
-        """The outputs of an operator that does all the work of its nodes, for when it does not name them."""
-        sources = {operator.name} if operator.sources is None else set(operator.sources)
+        """The outputs of an operator that ends the work of its nodes, for when it does not name them."""
+        sources = operator.nodes
+        sharers = [x for source in sources for x in self._workers[source] if x is not operator]
+        if sharers and not _ends_a_chain(operator, sharers):
+            return ()
         written = [name for source in sources for name in self._names.outputs(source)]
         if len(sources) == 1:
             return tuple(written)

@@ -19,13 +19,14 @@ _MOST_HEADER_BYTES = 1 << 20
 _TYPES = {
     1: "float32", 2: "float16", 3: "int8", 4: "uint8", 5: "int16", 6: "uint16", 7: "int32", 8: "int64", 9: "uint32",
     10: "uint64", 11: "bool", 12: "float64", 16: "complex64", 17: "complex128", 27: "bfloat16", 28: "int4",
-    33: "hifloat8", 34: "float8_e5m2", 35: "float8_e4m3fn", 36: "float8_e8m0fnu",
+    33: "hifloat8", 34: "float8_e5m2", 35: "float8_e4m3fn", 36: "float8_e8m0fnu", 37: "float6_e3m2fn",
+    38: "float6_e2m3fn", 39: "float4_e2m1fn", 40: "float4_e1m2",
 }  # fmt: skip
 """Dump files number the types in a way of their own, unlike the rest of CANN."""
 
 _FORMATS = {
     0: "NCHW", 1: "NHWC", 2: "ND", 3: "NC1HWC0", 4: "FRACTAL_Z", 12: "NC1HWC0_C04", 16: "HWCN", 27: "NDHWC",
-    29: "FRACTAL_NZ", 30: "NCDHW", 32: "NDC1HWC0", 40: "RESERVED",
+    29: "FRACTAL_NZ", 30: "NCDHW", 32: "NDC1HWC0", 40: "RESERVED", 47: "NCL",
 }  # fmt: skip
 
 _SCHEMA: dict[str, dict[str, tuple[int, str]]] = {
@@ -78,7 +79,8 @@ def format_name(name: str) -> str:
 
 def _format(code: int) -> str:
     number = code & 0xFF  # the higher bytes give a sub-format and a block size, which the shape shows too
-    return format_name(_FORMATS.get(number, f"format {number}"))
+    name, groups = format_name(_FORMATS.get(number, f"format {number}")), code >> 8 & 0xFFFF
+    return f"{name} in {groups} groups" if name == "FRACTAL_Z" and groups > 1 else name
 
 
 def scan_binary(path: Path, operator: str) -> Iterator[DeviceTensor]:

@@ -1,5 +1,6 @@
 """Opening a dump of any kind."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.source import SourceGraph
 
 _TEST_DATA = "test_data_set_0"
+_MSPROBE_TENSORS, _MSPROBE_INPUTS = "dump_data", "input"
 
 
 class Dump:
@@ -69,6 +71,7 @@ def open_dump(path: Path, graph: SourceGraph, atc_graph: Path | None = None) -> 
 
 def _open_folder(folder: Path, names: Names, atc: AtcGraph | None) -> Dump:
     """A device puts its files several folders down, so a folder with no tensors stands for its only subfolder."""
+    inputs: list[Stored] = []
     while True:
         files, subfolders = _listing(folder)
         files = [path for path in files if atc is None or not path.samefile(atc.path)]
@@ -77,6 +80,10 @@ def _open_folder(folder: Path, names: Names, atc: AtcGraph | None) -> Dump:
         tensors = [item for item in found if isinstance(item, Stored)]
         if tensors or is_indexed or not subfolders:
             break
+        if folder / _MSPROBE_TENSORS in subfolders:
+            if folder / _MSPROBE_INPUTS in subfolders:  # raw, so any other copy of an input is better
+                inputs = [x._replace(rank=(9, *x.rank)) for x in _inputs_in(folder / _MSPROBE_INPUTS, names)]
+            subfolders = [folder / _MSPROBE_TENSORS]
         if len(subfolders) > 1:
             listed = ", ".join(repr(path.name) for path in subfolders[:5]) + ", ..." * (len(subfolders) > 5)
             raise InvalidInput(f"{folder}: holds no tensors, and several folders ({listed}); name one of them")
@@ -84,10 +91,15 @@ def _open_folder(folder: Path, names: Names, atc: AtcGraph | None) -> Dump:
     if folder / _TEST_DATA in subfolders:  # a saved case, with the observed outputs beside the folder of its inputs
         subfolders.remove(folder / _TEST_DATA)
         found = [item for item in found if item not in ("model.onnx", "model.onnx.data")]
-        inputs = [path for path in _listing(folder / _TEST_DATA)[0] if path.name.startswith("input_")]
-        scanned = (item for item in scan_files(inputs, names, None) if isinstance(item, Stored))
-        found += [item._replace(label=f"{_TEST_DATA}/{item.label}") for item in scanned]
+        inputs = _inputs_in(folder / _TEST_DATA, names)
+    found += [item._replace(label=os.path.relpath(item.label, folder)) for item in inputs]
     return Dump(folder, [*found, *(f"{path.name}/" for path in subfolders)], names)
+
+
+def _inputs_in(folder: Path, names: Names) -> list[Stored]:
+    """The files `input_N`, each labelled with its path."""
+    files = [path for path in _listing(folder)[0] if path.name.startswith("input_")]
+    return [x._replace(label=str(folder / x.label)) for x in scan_files(files, names, None) if isinstance(x, Stored)]
 
 
 def _listing(folder: Path) -> tuple[list[Path], list[Path]]:

@@ -30,6 +30,7 @@ _DEVICE = re.compile(
 """A device's file, or msprobe's conversion of one of its tensors."""
 
 _GOLDEN = re.compile(rf"(?P<operator>.+)\.(?P<position>{_NUMBER})\.(?P<time>[0-9]{{10,20}})\.(npy|pb)")
+_CONSTANT_NODE = re.compile(r"(^|_)Constant(_[0-9]+)*$")
 _BY_POSITION = re.compile(rf"(?P<role>input|output)_(?P<position>{_NUMBER})")
 _LONG_NAMES = "mapping.csv"
 
@@ -39,7 +40,7 @@ def scan_files(files: list[Path], names: Names, atc: AtcGraph | None) -> Iterato
     long_names = next((_read_long_names(path) for path in files if path.name == _LONG_NAMES), {})
     first_runs: dict[tuple[str, str, int], str] = {}
     repeated = []
-    for path in files:
+    for number, path in enumerate(files):
         name = long_names.get(path.name, path.name)
         stem, _, suffix = name.rpartition(".")
         with reading(path):
@@ -55,8 +56,10 @@ def scan_files(files: list[Path], names: Names, atc: AtcGraph | None) -> Iterato
                 if any(first_runs.setdefault(key, match["numbers"]) != match["numbers"] for key in keys):
                     repeated.append(match["operator"])
             elif plain is not None and (match := _GOLDEN.fullmatch(name)):
-                value = names.output(match["operator"], int(match["position"]))
-                yield plain._replace(value=value, rank=(2, -int(match["time"])))
+                value, is_copy = names.in_golden_run(match["operator"], int(match["position"]))
+                is_weight = value in names.graph.constants if value else _CONSTANT_NODE.search(match["operator"])
+                if not is_weight:
+                    yield plain._replace(value=value, rank=(2 + is_copy, -int(match["time"]), number * is_copy))
             elif path.name != _LONG_NAMES:
                 yield plain or path.name
     if repeated:

@@ -39,7 +39,9 @@ def to_logical(array: Array, layout: Layout, shape: _Shape | None) -> Array:
     if not layout.name and shape is not None:
         layout = layout._replace(name=_evident(array, layout, shape))
     name = layout.name
-    if name in _CHANNEL_BLOCKS or name == "FRACTAL_NZ":
+    if name == "FRACTAL_Z" and layout.origin in ("HWCN", "NHWC"):
+        raise Unsupported(f"is laid out as FRACTAL_Z from {layout.origin}, and only that from NCHW can be read")
+    if name in (*_CHANNEL_BLOCKS, "FRACTAL_NZ", "FRACTAL_Z"):
         candidates = [x for x in (layout.shape, shape) if x is not None]
         if not candidates:
             raise InvalidInput(f"is padded as {name}, and neither the dump nor the model gives its true shape")
@@ -47,7 +49,7 @@ def to_logical(array: Array, layout: Layout, shape: _Shape | None) -> Array:
         if unblocked is None:
             raise InvalidInput(f"has the shape {list(array.shape)}, which is not {list(candidates[-1])} as {name}")
         array = unblocked
-    elif name not in ("", "ND", *_CHANNELS_FIRST, *_CHANNELS_LAST):
+    elif name not in ("", "ND", "NCL", *_CHANNELS_FIRST, *_CHANNELS_LAST):
         raise Unsupported(f"is laid out as {name}, which cannot be read; convert it to NCHW or ND first")
 
     # ATC labels tensors of any rank NCHW or NHWC, and then means nothing by it.
@@ -105,6 +107,8 @@ def _unblocked(array: Array, name: str, shape: _Shape) -> Array | None:
         if rest or (-(-rows // height), -(-columns // width)) != (row_blocks, column_blocks):
             return None
         return np.moveaxis(array, -4, -2).reshape(*batch, row_blocks * height, -1)[..., :rows, :columns]
+    if name == "FRACTAL_Z":
+        return _filters(array, shape)
     if array.ndim != len(_CHANNEL_BLOCKS[name]):
         return None
     array = array.transpose(_CHANNEL_BLOCKS[name])
@@ -113,6 +117,18 @@ def _unblocked(array: Array, name: str, shape: _Shape) -> Array | None:
     if rest or -(-channels // width) != blocks:
         return None
     return array.reshape(images, -1, *spatial)[:, :channels]
+
+
+def _filters(array: Array, shape: _Shape) -> Array | None:
+    """FRACTAL_Z keeps filters [N, C, H, W] as [C1 * H * W, N1, N0, C0]."""
+    if array.ndim != 4 or len(shape) < 2:
+        return None
+    (filters, channels), taps = shape[:2], math.prod(shape[2:])
+    rows, filter_blocks, height, width = array.shape
+    if (rows, filter_blocks) != (-(-channels // width) * taps, -(-filters // height)):
+        return None
+    array = array.reshape(-1, taps, filter_blocks * height, width).transpose(2, 0, 3, 1)
+    return array.reshape(len(array), -1, taps)[:filters, :channels].reshape(shape)
 
 
 def _has_padded_channels(stored: _Shape, shape: _Shape) -> bool:

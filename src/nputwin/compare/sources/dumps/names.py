@@ -4,13 +4,23 @@ import re
 from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
-from nputwin.compare.sources.dumps.stored import Read, Stored
-from nputwin.graph.source import SourceGraph
+from nputwin.compare.dumps.stored import Read, Stored
+from nputwin.graph.source import SourceGraph, SourceNode
 
 
 def as_on_device(name: str) -> str:
     """As an operator's name appears in the name of its dump file."""
     return re.sub(r"[./\\ ]", "_", name)
+
+
+def atc_name(node: SourceNode) -> str:
+    """ATC calls a node that has no name by its type and its place among such nodes."""
+    return node.name or (f"{node.op_type}_{node.ordinals[0]}" if node.ordinals else "")
+
+
+def _msprobe_name(node: SourceNode) -> str:
+    """Unlike ATC, msprobe's golden run counts the named nodes too."""
+    return node.name or (f"{node.op_type}_{node.ordinals[1]}" if node.ordinals else node.label)
 
 
 def _flattened(name: str) -> str:
@@ -35,7 +45,11 @@ class Names:
         # To ATC an input is an operator too. ONNX lets nodes share a name, which then tells nothing.
         self._outputs: dict[str, tuple[str, ...]] = {}
         for node in graph.nodes:
-            self._outputs[node.label] = () if node.label in self._outputs else node.outputs
+            name = atc_name(node) or node.label
+            self._outputs[name] = () if name in self._outputs else node.outputs
+        self._outputs = {node.label: node.outputs for node in graph.nodes if not node.name} | self._outputs
+        golden = {_msprobe_name(node): node for node in graph.nodes}
+        self._golden = {key: golden[name] for key, name in unique_by(as_on_device, golden).items() if name}
         self._outputs = {name: (name,) for name in graph.inputs} | self._outputs
         self._flattened = unique_by(_flattened, self.values)
         self._on_device = unique_by(as_on_device, self._outputs)
@@ -47,6 +61,15 @@ class Names:
     def output(self, operator: str, index: int) -> str | None:
         outputs = self.outputs(operator)
         return outputs[index] or None if 0 <= index < len(outputs) else None
+
+    def in_golden_run(self, operator: str, index: int) -> tuple[str | None, bool]:
+        """The value in msprobe's file `OPERATOR.INDEX`, and whether that is a copy which it saved as a node's input."""
+        key = as_on_device(operator)
+        if (node := self._golden.get(key)) is not None and not node.name:
+            return "".join(node.outputs[index : index + 1]) or None, False
+        if node is None and key.startswith("input_") and (node := self._golden.get(key.removeprefix("input_"))):
+            return "".join(node.inputs[index : index + 1]) or None, True
+        return self.output(operator, index), False
 
     def keyed(self, label: str, key: str, read: Read) -> Stored:
         """A tensor under a value's name: exact, percent-encoded, or with underscores for its punctuation."""

@@ -65,7 +65,7 @@ def size_bytes(dtype: DType, shape: Sequence[int]) -> int:
 
 def read_raw(path: Path, start: int, size: int, dtype: DType, shape: Sequence[int]) -> Array:
     """Little-endian elements at the start of `size` bytes. Those under a byte are packed from its low end."""
-    if dtype is dtypes.string or 8 % min(dtype.bits, 8):
+    if dtype is dtypes.string:
         raise InvalidInput(f"would hold {dtype}, which has no defined form as raw bytes")
     needed = size_bytes(dtype, shape)
     if size < needed:
@@ -76,8 +76,8 @@ def read_raw(path: Path, start: int, size: int, dtype: DType, shape: Sequence[in
         limits.require_memory(math.prod(shape) * dtype.itemsize, "the tensor needs")
         data: Array = np.fromfile(file, np.uint8, needed, offset=start)
     if dtype.bits < 8:
-        parts = data[:, None] >> np.arange(0, 8, dtype.bits, dtype=np.uint8) & (1 << dtype.bits) - 1
-        data = parts.reshape(-1)[: math.prod(shape)]
+        bits = np.unpackbits(data, count=math.prod(shape) * dtype.bits, bitorder="little")
+        data = np.packbits(bits.reshape(-1, dtype.bits), axis=1, bitorder="little")
     return (data != 0 if dtype is dtypes.bool_ else data.view(dtype.numpy)).reshape(shape)
 
 
