@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test clients models conformance trials fuzz soak package same-bits lint bench
+.PHONY: demo test clients mindspore models conformance trials fuzz soak package same-bits lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -11,6 +11,9 @@ test: .venv/installed-dev .venv-tosa/installed
 
 clients: .venv/installed-dev
 	$(BIN)/pytest -q tests/clients $(SELECT)
+
+mindspore: .venv/installed-dev .venv-mindspore/installed
+	$(BIN)/pytest -q tests/mindspore
 
 models: .venv/installed-dev
 	NPUTWIN_ALL_MODELS=1 $(BIN)/pytest -q tests/models
@@ -57,4 +60,10 @@ $(BIN)/python:
 .venv-tosa/installed:
 	$(PYTHON) -m venv .venv-tosa
 	.venv-tosa/bin/pip install -q tosa-tools==2026.11.0
+	touch $@
+
+# MindSpore Lite's wheel is for Python 3.7.
+.venv-mindspore/installed:
+	micromamba create -q -y -p ./.venv-mindspore -c conda-forge python=3.7 pip
+	.venv-mindspore/bin/pip install -q mindspore-lite==2.0.0 numpy
 	touch $@

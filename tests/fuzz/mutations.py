@@ -81,3 +81,23 @@ def of_array(random, array):
         number = integer(random) if array.dtype.kind in "iub" else random.choice(FLOATS)
         flat[where] = np.array(number).astype(array.dtype)
         return flat.reshape(array.shape)
+
+
+def _places(item):
+    """Each field and element in a tree of dicts, lists and plain objects, as its container and its key."""
+    holder = getattr(item, "__dict__", item)
+    for key in list(holder) if isinstance(holder, dict) else range(len(holder)) if isinstance(holder, list) else ():
+        yield holder, key
+        yield from _places(holder[key])
+
+
+def of_tree(random, root):
+    """Change one number, or one list's length, in place."""
+    places = [(holder, key) for holder, key in _places(root) if isinstance(holder[key], int | float | list)]
+    holder, key = random.choice(places)
+    if isinstance(old := holder[key], list):
+        holder[key] = old[1:] if random.random() < 0.5 else [*old, *old[-1:]]
+    elif isinstance(old, float):
+        holder[key] = random.choice([0.0, -old, 1e-40, 3e38, float("inf"), float("nan"), old * 1e6, old / 1e6])
+    else:
+        holder[key] = not old if isinstance(old, bool) else integer(random, old, random.choice([7, 7, 32]))

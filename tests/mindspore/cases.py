@@ -218,8 +218,7 @@ for name in ("ArgMaxFusion", "ArgMinFusion"):
 for sides in (1, 2):
     state, options = floats(sides, 3, 5), {"bidirectional": sides == 2}
     parameters = [weights(sides, 20, 4), weights(sides, 20, 5), weights(sides, 40)]
-    case("LSTM", A, *parameters, state, -state, outputs=3, zoneout_cell=sides / 4 - 0.25, zoneout_hidden=0.1, **options)
-    case("GRU", A, weights(sides, 15, 4), weights(sides, 15, 5), weights(sides, 30), state, outputs=2, **options)
+    case("LSTM", A, *parameters, state, -state, outputs=3, **options)
 
 CORNERS, SCORES = floats(1, 12, 2) / 4, abs(floats(1, 2, 12)) / 4
 BOXES = np.concatenate([CORNERS, CORNERS + 1], -1)

@@ -49,7 +49,7 @@ class Generator(nn.Module):
         self.layers = nn.Sequential(
             *(nn.ReflectionPad2d(1), nn.Conv2d(3, 16, 3), nn.InstanceNorm2d(16, affine=True), nn.PReLU(16)),
             *(nn.AvgPool2d(3, 2, 1, count_include_pad=False), nn.Conv2d(16, 16, 3, 1, 2, 2, 4), nn.LeakyReLU(0.2)),
-            *(nn.ConvTranspose2d(16, 8, 3, 2, 1, 1), nn.Hardswish(), nn.BatchNorm2d(8), nn.GroupNorm(2, 8), nn.ELU()),
+            *(nn.ConvTranspose2d(16, 8, 3, 2, 1, 1), nn.Hardswish(), nn.BatchNorm2d(8), nn.ELU()),
             *(nn.ConvTranspose2d(8, 8, 4, 2, 1, groups=8), nn.Hardsigmoid(), nn.PixelShuffle(2)),
             *(nn.Upsample(scale_factor=0.5, mode="bilinear"), nn.Softplus(), nn.Conv2d(2, 3, 1), nn.Tanh()),
         )

@@ -1,5 +1,6 @@
 """Each interpreter as a function from a list of inputs to a list of outputs. All keep their state between calls."""
 
+import numpy as np
 from ai_edge_litert import interpreter as litert
 
 from nputwin.compat.ai_edge_litert import interpreter as stand_in
@@ -44,3 +45,15 @@ def oracle(data, arithmetic, outputs):
 
 def ours(data, arithmetic, engine="compiled"):
     return calling(stand_in.Interpreter(model_content=data, arithmetic=arithmetic, engine=engine))
+
+
+def seeded_inputs(declared, random):
+    """Floats are normal, codes take their whole range, and wider integers are small enough for indices."""
+
+    def seeded(shape, dtype):
+        if dtype.kind == "f":
+            return random.standard_normal(shape, dtype)
+        least, greatest = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.itemsize < 4 else (0, 9)
+        return random.integers(least, greatest, shape, dtype, endpoint=True)
+
+    return [seeded([n or 1 for n in x.shape], np.dtype(x.type[7:-1].replace("float", "float32"))) for x in declared]

@@ -7,6 +7,10 @@ import numpy as np
 import pytest
 
 import nputwin
+from nputwin.compare import api
+from nputwin.compare.interpreter import Stepper
+from nputwin.dialects.readers import read_model
+from nputwin.formats.precision import Precision
 from tests.support import assert_same_bits, refusal
 from tests.tflite import oracles
 
@@ -14,14 +18,8 @@ FOLDER = Path(os.environ.get("NPUTWIN_TEST_DATA", "absent"), "tflite")
 pytestmark = pytest.mark.skipif(not FOLDER.exists(), reason="NPUTWIN_TEST_DATA does not name the public test files")
 INPUTS = int(os.environ.get("NPUTWIN_TFLITE_INPUTS", 5))
 MODELS = [path.stem for path in sorted(FOLDER.glob("models/*.tflite")) if "vela" not in path.stem]
-CANNOT_RUN = {("kws_ref_model_float32", "micro")}
-
-
-def seeded(declared, random):
-    shape, dtype = [n or 1 for n in declared.shape], np.dtype(declared.type[7:-1].replace("float", "float32"))
-    if dtype.kind == "f":
-        return random.standard_normal(shape, dtype)
-    return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+CANNOT_RUN = {("kws_ref_model_float32", "micro"), ("keyword_scrambled_8bit", "litert"), ("person_detect", "litert")}
+"""The oracle refuses these, or crashes."""
 
 
 @pytest.mark.parametrize(
@@ -32,12 +30,20 @@ def test_a_model_gives_the_interpreters_results_run_after_run(name, arithmetic):
     ours, theirs = oracles.ours(data, arithmetic), oracles.oracle(data, arithmetic, 1)
     declared = nputwin.InferenceSession(data).get_inputs()
     for _ in range(INPUTS):
-        inputs = [seeded(x, random) for x in declared]
+        inputs = oracles.seeded_inputs(declared, random)
         (found,), (expected,) = ours(inputs), theirs(inputs)
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(found, expected, atol=1e-2 if name == "kws_ref_model_float32" else 1e-5)
         else:
             assert_same_bits(found, expected)
+
+
+@pytest.mark.parametrize("name", [x for x in MODELS if "int8" not in x and ("float" in x or x == "pretrainedResnet")])
+def test_a_float_model_is_within_rounding_of_litert_in_every_layer(name):
+    stepper = Stepper(read_model(path := FOLDER / f"models/{name}.tflite"))
+    inputs = oracles.seeded_inputs(nputwin.InferenceSession(path).get_inputs(), np.random.default_rng(0))
+    result = api.prepare(stepper, "litert", dict(zip(stepper.graph.inputs, inputs, strict=False)), Precision()).run("")
+    assert {row.verdict for row in result.rows} == {"ok"}
 
 
 @pytest.mark.parametrize("path", sorted(FOLDER.glob("seanet/*/*.tflite")), ids=lambda path: path.stem)

@@ -88,9 +88,13 @@ class Model:
         return entry.outputs
 
     def serialise(self):
-        builder = flatbuffers.Builder()
-        builder.Finish(self.root.Pack(builder), b"TFL3")
-        return bytes(builder.Output())
+        return serialise(self.root)
+
+
+def serialise(root):
+    builder = flatbuffers.Builder()
+    builder.Finish(root.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
 
 
 def single(*arguments, **options):

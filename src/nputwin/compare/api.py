@@ -8,7 +8,7 @@ from typing import Any
 from nputwin.compare.interpreter import Stepper
 from nputwin.compare.judge import Comparison
 from nputwin.compare.results import Result, Row
-from nputwin.compare.sources import runtimes
+from nputwin.compare.sources import interpreters, runtimes
 from nputwin.compare.sources.dumps.dump import open_dump
 from nputwin.compare.sources.dumps.names import Names
 from nputwin.compare.sources.observations import Observations, Source, gather_inputs
@@ -21,7 +21,7 @@ from nputwin.lang.checks import one_of
 from nputwin.runtime.arrays import as_array, as_value
 from nputwin.runtime.runner import ENGINES
 
-RUNTIMES = (*ENGINES, runtimes.ONNX_RUNTIME)
+RUNTIMES = (*ENGINES, runtimes.ONNX_RUNTIME, *interpreters.PACKAGES)
 _FLOAT_TYPES = ("float16", "bfloat16")
 
 
@@ -34,18 +34,19 @@ def check_options(against: str, precision: Precision, atc_graph: Path | None, is
         raise InvalidInput("--saturate is for a prediction or an engine; a dump shows what its device does")
     if not is_dump and atc_graph is not None:
         raise InvalidInput(f"--atc-graph ties a dump to the model, and {against!r} is not a dump")
-    if precision.storage is not None and against in (runtimes.ONNX_RUNTIME, "float64"):
+    if precision.storage is not None and against in (runtimes.ONNX_RUNTIME, "float64", *interpreters.PACKAGES):
         raise InvalidInput(f"{against} cannot run the model as {precision.storage}, so leave out --as")
 
 
 def prepare(
     stepper: Stepper, against: str, given: Mapping[str, Any], precision: Precision, atc_graph: Path | None = None
 ) -> Comparison:
-    """A runtime's name wins over a folder's, which is then written with `./` before it."""
+    """An engine's name or ONNX Runtime's wins over a folder's, which is then written with `./` before it."""
     graph, path, bits = stepper.graph, Path(against).expanduser(), None
-    if against not in RUNTIMES and not (against and path.exists()):
+    is_runtime = against in RUNTIMES and not (against in interpreters.PACKAGES and path.exists())
+    if not is_runtime and not (against and path.exists()):
         raise InvalidInput(f"--against must be a dump, a model, {one_of(RUNTIMES)}; there is no file {against!r}")
-    is_dump = against not in RUNTIMES and not is_model(path)
+    is_dump = not is_runtime and not is_model(path)
     check_options(against, precision, atc_graph, is_dump)
     if is_dump:
         observations = Observations(open_dump(path, graph, atc_graph), against)
@@ -54,6 +55,8 @@ def prepare(
     source: Source
     if against == runtimes.ONNX_RUNTIME:
         source = runtimes.on_onnx_runtime(Path(graph.origin), stepper, inputs)
+    elif against in interpreters.PACKAGES:
+        source = interpreters.on_interpreter(against, graph, inputs)
     elif against in ENGINES:
         source = runtimes.on_engine(graph, inputs, against, precision)
     else:

@@ -71,6 +71,11 @@ class Stepper:
                     for values in streams:
                         values.pop(name, None)
 
+    def admit(self, node: SourceNode) -> SourceNode:
+        """Let a variant of one of the model's nodes be run."""
+        (self.calls[node],) = registry.resolve([node])
+        return node
+
     def can_run(self, node: SourceNode, values: Values) -> bool:
         return node in self.calls and all(name in values or name in self._constants for name in node.reads)
 

@@ -4,6 +4,7 @@ Two runs go side by side. The golden one starts from the model's inputs, and giv
 takes up the device's tensor wherever there is one, and gives each node's own error and what rounding explains of it.
 """
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ from nputwin.compare.interpreter import Stepper, Values, as_values, varying_node
 from nputwin.compare.metrics import measure
 from nputwin.compare.results import Cause, Fault, Result, Row
 from nputwin.compare.sources.observations import Observations, numbers_of, without_masks
-from nputwin.errors import InvalidInput
+from nputwin.errors import InvalidInput, InvalidModel
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.source import SourceNode
@@ -219,9 +220,22 @@ class Comparison:
             return None if again is None else numbers_of(again.value, dtype)
 
         if not found and sum(earlier.fault is not None for earlier in self._rows) < _MOST_EXPLAINED:
-            found = causes.explain(causes.Evidence(observed, expected, judgement.tolerance(), wrong, storage, replay))
+            evidence = causes.Evidence(observed, expected, judgement.tolerance(), wrong, storage, replay)
+            found = self._other_rounding(node, row.tensor, observed) or causes.explain(evidence)
         row.verdict = "fault"
         row.fault = Fault(int(wrong.sum()), judgement.worst(wrong), found, self.span(node), [], judgement.histogram())
+
+    def _other_rounding(self, last: SourceNode | None, name: str, observed: Array) -> list[Cause]:
+        """The first of the format's other rules of rounding that gives every one of the device's integers."""
+        span = self.span(last)
+        for rule in last.variants() if last and self.stepper.dtypes[name].is_integer else ():
+            values = self.sources(span)
+            with contextlib.suppress(InvalidInput, InvalidModel):
+                for node in span:
+                    values.update(self.stepper.run(self.stepper.admit(node.variants().get(rule, node)), values))
+                if np.array_equal(values[name].value, observed):
+                    return [Cause("rounding_mode", f"another rounding: the device rounds {rule}")]
+        return []
 
     def _misshapen(
         self, node: SourceNode | None, array: Array, ours: Estimate, dtype: DType, arithmetic: Arithmetic

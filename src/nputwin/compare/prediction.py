@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from nputwin.compare.dumps.names import atc_name
+from nputwin.compare.error_model.rounding import Estimate, limits_of, rounded
+from nputwin.compare.error_model.tolerances import LOSS
+from nputwin.compare.interpreter import Stepper, Values, as_values
 from nputwin.compare.metrics import Metrics, measure
 from nputwin.compare.results import Cause, Fault, OutputError, Prediction, Row
+from nputwin.compare.sources.dumps.names import atc_name
 from nputwin.compare.sources.observations import numbers_of
 from nputwin.dialects import registry
 from nputwin.errors import InvalidInput, Unsupported

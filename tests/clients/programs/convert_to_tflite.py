@@ -67,14 +67,6 @@ def text():
     return keras.Sequential([*stack, layers.GlobalMaxPool1D(), layers.Dense(3, "log_softmax")])
 
 
-class Audio(tf.Module):
-    @tf.function(input_signature=[tf.TensorSpec([1, 1600])])
-    def mfcc(self, wave):
-        spectrum = tf.abs(tf.signal.stft(wave, 400, 160, 512))
-        mel = tf.tensordot(spectrum, tf.signal.linear_to_mel_weight_matrix(32, 257, 16000), 1)
-        return {"mfcc": tf.signal.mfccs_from_log_mel_spectrograms(tf.math.log(mel + 1e-3))}
-
-
 class Detector(tf.Module):
     @tf.function(input_signature=[tf.TensorSpec([40, 5])])
     def detect(self, x):
@@ -109,7 +101,7 @@ MODELS = {
     "mobilenet_v3": lambda: application("MobileNetV3Large", classifier_activation=None, include_preprocessing=False),
     "small_encoder": lambda: encoder(8, 32, 1),
     "small_unet": lambda: unet(16, 8),
-    **{x.__name__.lower(): x for x in (encoder, unet, classifier, pruned, recurrent, text, Audio, Detector, Stream)},
+    **{x.__name__.lower(): x for x in (encoder, unet, classifier, pruned, recurrent, text, Detector, Stream)},
 }
 
 

@@ -1,13 +1,25 @@
 """The ends of detectors, and primitives whose results' shapes depend on data."""
 
+import functools
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 
-from nputwin.dialects.mindspore.primitives import dialect, share
+from nputwin.dialects.mindspore.primitives import NNRT, dialect, primitive
 from nputwin.formats.dtypes import Array
 from nputwin.lang.checks import require
+from nputwin.lang.tensor import Tensor
 from nputwin.library.nms import survivors
 
-share(DetectionPostProcess="DETECTION_POST_PROCESS")
+_DETECTION = NNRT["DETECTION_POST_PROCESS"]
+
+
+@primitive("DetectionPostProcess", _DETECTION.takes)
+@functools.wraps(_DETECTION.formula)
+def detection_post_process(*inputs: Tensor, scale: Sequence[float], **attributes: Any) -> list[Tensor]:
+    """The kernel reads `scale` as height, width, x, y."""
+    return list(_DETECTION.formula(*inputs, scale=[*scale[:1:-1], *scale[:2]], **attributes))
 
 
 @dialect.operator("NonZero", eager=True)
@@ -43,6 +55,8 @@ def non_max_suppression(
     rows: list[tuple[int, int, int]] = []
     for image, label in np.argwhere((scores > least).any(-1)):
         row = scores[image, label]
-        rows += [(image, label, box) for box in survivors(boxes[image], row, row > least, overlap, most - len(rows))]
+        rows += [
+            (image, label, box) for box in survivors(boxes[image], row, row > least, overlap, int(most) - len(rows))
+        ]
     selected = np.array(rows, np.int32).reshape(-1, 3)
     return selected if has_batch else selected[:, 2]

@@ -11,8 +11,8 @@ from nputwin.graph.dims import Dim
 from nputwin.lang import functions as fn
 from nputwin.lang.checks import require, require_choice
 from nputwin.lang.static import array_of, dims_of, ints_of
-from nputwin.lang.tensor import Tensor, as_tensor, cast
-from nputwin.library import resample, spatial
+from nputwin.lang.tensor import Tensor, as_tensor, cast, round_to, widen
+from nputwin.library import pooling, resample, spatial
 
 
 def nnrt_padding(pad_mode: str, pad: Sequence[int]) -> tuple[int | None, Sequence[int]]:
@@ -44,7 +44,7 @@ def _pool(name: str, combine: str) -> None:
             if round_mode == "CEIL" and pad_mode != "SAME":
                 after += dims.ceil_div(dims.maximum(slack, 0), stride) * stride - slack
             padding.append((before, after if dims.may_be_at_most(0, slack) else size - extent - before))
-        reduce = partial(pool, combine, kernel=kernel_size, strides=strides, dilations=(1, 1), padding=padding)
+        reduce = partial(pooling.pool, combine, kernel=kernel_size, strides=strides, dilations=(1, 1), padding=padding)
         if combine == "maximum":
             return reduce(x)
         is_padded = not all(dims.is_literal(amount, 0) for pair in padding for amount in pair)
@@ -82,7 +82,7 @@ def _positions(mode: str, extent: Dim, length: Dim) -> Tensor:
     return fn.maximum((steps + 0.5) / scale - 0.5, 0) if mode == "HALF_PIXEL" else steps / scale
 
 
-@primitive("Resize", "floats")
+@primitive("Resize")
 def resize(
     x: Tensor,
     size: Tensor | None = None,
@@ -99,6 +99,7 @@ def resize(
     nnrt.require_image(x)
     lengths = [new_height, new_width] if size is None else _new_size(x, size)
     require(all(dims.may_be_at_most(1, n) for n in lengths), "the new size must be positive", x=x, size=lengths)
+    dtype, x = x.dtype, widen(x)
     for axis, length in enumerate(lengths, 1):
         positions = _positions(coordinate_transform_mode, x.shape[axis], length)
         if method == "NEAREST":
@@ -106,7 +107,7 @@ def resize(
         else:
             kernel = resample.LINEAR if method == "LINEAR" else resample.cubic(cubic_coeff)
             x = resample.interpolate(x, axis, positions, kernel)
-    return x
+    return round_to(x, dtype)
 
 
 def _in_nchw(formula: Callable[..., Tensor], x: Tensor, **attributes: object) -> Tensor:

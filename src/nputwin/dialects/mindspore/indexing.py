@@ -91,7 +91,7 @@ def gather(x: Tensor, indices: Tensor, axis: Tensor) -> Tensor:
 
 
 def _axis(axis: Tensor, x: Tensor) -> int:
-    return checked_axis(*ints_of(one_element(axis=axis)), x.rank, x=x)
+    return checked_axis(ints_of(one_element(axis=axis))[0], x.rank, x=x)
 
 
 def _along(x: Tensor, indices: Tensor, axis: int) -> list[Tensor]:

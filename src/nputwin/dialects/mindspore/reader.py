@@ -27,7 +27,7 @@ _UNKNOWN_RANK = -2
 def read_mindspore(data: memoryview) -> SourceGraph:
     if cipher := CIPHERS.get(bytes(data[:4])):
         raise Unsupported(f"is encrypted with {cipher}; convert the model again without an encryption key")
-    if data[4:8] == b"MSL1":
+    if bytes(data[4:8]) == b"MSL1":
         raise Unsupported("is in the format of MindSpore Lite before 1.2 (MSL1); convert the model again")
     if data[4:8] != schema.IDENTIFIER:
         raise InvalidModel("is not a MindSpore Lite model, which has the identifier 'MSL2' at byte 4")
@@ -56,7 +56,7 @@ def _require_one_inference_graph(root: Table) -> None:
 
 def _unique(names: Sequence[str], stem: str, first: Sequence[int] = ()) -> list[str]:
     """An empty or repeated name gives way to one with the index. Those at `first` have the better claim to theirs."""
-    given, owners, unique = set(names), {}, []
+    given, owners, unique = set(names), dict[str, int](), []
     for index in [*first, *range(len(names))]:
         owners.setdefault(names[index], index)
     for index, name in enumerate(names):
@@ -102,7 +102,7 @@ class _Reader:
         outputs = {self._names[index]: PartialType() for index in self._main["outputs"]}
         for index in self._main["outputs"]:
             self._constant(index)
-        return SourceGraph(inputs, outputs, nodes, {self._names[i]: array for i, array in self._constants.items()})
+        return SourceGraph(inputs, outputs, [*nodes], {self._names[i]: array for i, array in self._constants.items()})
 
     @contextlib.contextmanager
     def _tensor(self, index: int) -> Iterator[Table]:
@@ -150,9 +150,9 @@ class _Reader:
             inputs, outputs = ([Declared(format=x.format) for x in tensors] for tensors in (inputs, outputs))
         if len(reads) == 3 and self._dtype_of(reads[2]) is dtypes.int32:
             inputs[2].quantisation = None  # a bias joins the sum of products, whatever its own parameters say
-        names = (tuple(self._names[index] for index in indices) for indices in (reads, writes))
-        declared = {"declared_inputs": tuple(inputs), "declared_outputs": tuple(outputs)}
-        return Node("mindspore", op_type, *names, attributes, label, **declared)  # type: ignore[arg-type]
+        read, written = (tuple(self._names[index] for index in indices) for indices in (reads, writes))
+        declared: dict[str, Any] = {"declared_inputs": tuple(inputs), "declared_outputs": tuple(outputs)}
+        return Node("mindspore", op_type, read, written, attributes, label, **declared)
 
     def _dtype_of(self, index: int) -> DType | None:
         return schema.DATA_TYPES.get(self._tensors[index]["data_type"])

@@ -1,9 +1,10 @@
-"""The LSTM and the GRU, as one layer with ONNX's layout: the result is `[steps, directions, batch, hidden]`."""
+"""The LSTM, with ONNX's layout: the result is `[steps, directions, batch, hidden]`."""
 
 from collections.abc import Callable
 from functools import partial
 
 from nputwin.dialects.mindspore.primitives import primitive
+from nputwin.errors import Unsupported
 from nputwin.lang import functions as fn
 from nputwin.lang.checks import may_match, require
 from nputwin.lang.tensor import Tensor
@@ -27,7 +28,7 @@ def _layer(
     for side in range(directions):
         projected = fn.matmul(x, w[side].transpose(1, 0)) + bias[side, :rows]
         step = partial(cell, r[side].transpose(1, 0), bias[side, rows:])
-        y, last = recurrent.unroll(step, projected, [state[side] for state in starts], backwards=side == 1)
+        y, last = recurrent.run_layer(step, projected, [state[side] for state in starts], backwards=side == 1)
         scans.append([y[:, None], *(state[None] for state in last)])
     return [fn.concat(parts, int(position == 0)) for position, parts in enumerate(zip(*scans, strict=True))]
 
@@ -45,21 +46,11 @@ def lstm(
     zoneout_cell: float = 0.0,
     zoneout_hidden: float = 0.0,
 ) -> list[Tensor]:
-    """The gates are input, output, forget, cell. Zoneout is the share of its old value that a state keeps."""
+    """The gates are input, output, forget, cell."""
+    if zoneout_cell or zoneout_hidden:
+        raise Unsupported("zoneout is not supported")
 
     def step(weights: Tensor, bias: Tensor, projected: Tensor, old: State) -> State:
-        new = recurrent.lstm_cell(projected, old, lambda h: fn.matmul(h, weights) + bias, "iofc")
-        shares = zip((zoneout_hidden, zoneout_cell), old, new, strict=True)
-        return [before * share + after * (1 - share) if share else after for share, before, after in shares]
+        return recurrent.lstm_cell(projected, old, lambda h: fn.matmul(h, weights) + bias, "iofc")
 
     return _layer(step, 4, 1 + bidirectional, x, w, r, bias, hidden, cell)
-
-
-@primitive("GRU", "floats")
-def gru(x: Tensor, w: Tensor, r: Tensor, bias: Tensor, hidden: Tensor, *, bidirectional: bool = False) -> list[Tensor]:
-    """The gates are update, reset, candidate. The reset comes before the recurrent product."""
-
-    def step(weights: Tensor, bias: Tensor, projected: Tensor, state: State) -> State:
-        return recurrent.gru_cell(projected, state, weights, bias, resets_after_product=False)
-
-    return _layer(step, 3, 1 + bidirectional, x, w, r, bias, hidden)

@@ -40,7 +40,7 @@ def reduce(
 
 @primitive("CumSum", "numbers")
 def cumulative_sum(x: Tensor, axis: Tensor, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
-    along = checked_axis(*ints_of(one_element(axis=axis)), x.rank, x=x)
+    along = checked_axis(ints_of(one_element(axis=axis))[0], x.rank, x=x)
     x = fn.flip(x, along) if reverse else x
     if exclusive:
         x = spatial.pad(x, [(1, -1) if each == along else (0, 0) for each in range(x.rank)])

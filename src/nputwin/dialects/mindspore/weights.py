@@ -46,7 +46,7 @@ def stored_array(tensor: Table, dtype: DType) -> Array:
 
 
 def channel_axis(op_type: str, attributes: Table, position: int, operands: Sequence[Array | None], version: str) -> int:
-    """The axis of an input's scales. The file does not state it: the runtime goes by the node and the file's version."""
+    """The axis of an input's scales. No file states it: the runtime goes by the node and the file's version."""
     found = re.match(r"MindSpore Lite (\d{1,9})\.(\d{1,9})", version)
     release = tuple(map(int, found.groups())) if found else (0, 0)
     if op_type == "MatMulFusion" and position < 2:

@@ -1,8 +1,8 @@
 """Reading an ONNX file into a source graph."""
 
 import io
-import os
 import itertools
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import zip_longest

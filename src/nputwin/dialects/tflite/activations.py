@@ -119,8 +119,8 @@ for _name, _range in (RANGES | {"RELU_0_TO_1": (0, 1)}).items():
 def leaky_relu(x: Input, *, alpha: float = 0.0) -> Tensor:
     if not x.declared.is_quantised:
         return fn.where(x > 0, x, x * alpha)
-    value, scale = x.centred(), output_scale()
-    leaked = Multiplier.of(abs(x.scale * np.float32(alpha) / scale)).times(value)
+    value, scale = x.centred(), np.float64(output_scale())
+    leaked = Multiplier.of(abs(np.float64(x.scale) * alpha / scale)).times(value)
     return (
         fn.where(value >= 0, Multiplier.of(x.scale / scale).times(value), -leaked if alpha < 0 else leaked)
         + output().zero_point
@@ -164,10 +164,10 @@ def _sigmoid(x: Input, is_tanh: bool) -> Tensor:
         power = math.log2(x.scale)
         if abs(power - round(power)) < 1e-3 and 0 <= round(power) + 12 <= is_tanh:
             return look_up(tables.sigmoid16(3 << round(power) + 12, 0, is_tanh), x)
-        factor, shift = min(float(x.scale) * 4096 * 3, 2.0**31 - 1), 0
-        while factor <= 32767 / 2 and shift <= 30:
-            factor, shift = 2 * factor, shift + 1
-        return look_up(tables.sigmoid16(int(factor), shift, is_tanh), x)
+        step, shift = min(float(x.scale) * 4096 * 3, 2.0**31 - 1), 0
+        while step <= 32767 / 2 and shift <= 30:
+            step, shift = 2 * step, shift + 1
+        return look_up(tables.sigmoid16(int(step), shift, is_tanh), x)
     if not is_micro():
         return tables.sampled(x, np.tanh if is_tanh else lambda reals: 1 / (1 + np.exp(-reals)))
     factor = Multiplier.of(np.float64(x.scale) * 2**27)

@@ -36,15 +36,15 @@ def _same_type(a: Input, b: Input) -> None:
     require(a.dtype is b.dtype, "the operands must have one element type", a=a, b=b)
 
 
-def _on_one_scale(a: Input, b: Input, headroom: int, wide: Any = np.float64) -> tuple[Tensor, Tensor, Any]:
+def _on_one_scale(a: Input, b: Input, headroom: int) -> tuple[Tensor, Tensor, Any]:
     """Both as int32 in steps of the third result, which is twice the larger scale over `2**headroom`."""
     _same_type(a, b)
-    common = 2 * wide(max(a.scale, b.scale))
-    first, second = (Multiplier.of(wide(x.scale) / common).times(x.centred() << headroom) for x in (a, b))
-    return first, second, common / wide(1 << headroom)
+    common = 2 * np.float64(max(a.scale, b.scale))
+    first, second = (Multiplier.of(np.float64(x.scale) / common).times(x.centred() << headroom) for x in (a, b))
+    return first, second, common / np.float64(1 << headroom)
 
 
-def _add(combine: Callable[[Tensor, Tensor], Tensor], a: Input, b: Input, by_shifts: bool, wide: Any) -> Tensor:
+def _add(combine: Callable[[Tensor, Tensor], Tensor], a: Input, b: Input, by_shifts: bool) -> Tensor:
     if not a.declared.is_quantised:
         return combine(a, b)
     powers = [math.log2(scale / output_scale()) for scale in (a.scale, b.scale, np.float32(1))]
@@ -53,18 +53,18 @@ def _add(combine: Callable[[Tensor, Tensor], Tensor], a: Input, b: Input, by_shi
         return combine(
             *(shift_right(x.centred(), min(-round(power), 30)) for x, power in zip((a, b), powers, strict=False))
         )
-    first, second, step = _on_one_scale(a, b, 15 if a.dtype is dtypes.int16 else 20, wide)
-    return Multiplier.of(step / wide(output_scale())).times(combine(first, second)) + output().zero_point
+    first, second, step = _on_one_scale(a, b, 15 if a.dtype is dtypes.int16 else 20)
+    return Multiplier.of(step / np.float64(output_scale())).times(combine(first, second)) + output().zero_point
 
 
 @operator("ADD", fuses=True)
 def add(a: Input, b: Input, *, pot_scale_int16: bool = False) -> Tensor:
-    return _add(python.add, a, b, pot_scale_int16, np.float64)
+    return _add(python.add, a, b, pot_scale_int16)
 
 
 @operator("SUB", fuses=True)
 def subtract(a: Input, b: Input, *, pot_scale_int16: bool = False) -> Tensor:
-    return _add(python.sub, a, b, pot_scale_int16, np.float32 if is_micro() else np.float64)
+    return _add(python.sub, a, b, pot_scale_int16)
 
 
 @operator("ADD_N")
@@ -144,6 +144,7 @@ def _binary(name: str, function: Callable[[Tensor, Tensor], Tensor], compares: b
         return function(a, b)
 
 
+_function: Any
 for _name, _function in {
     "MAXIMUM": fn.maximum, "MINIMUM": fn.minimum, "POW": _power, "FLOOR_DIV": _floor_divide, "ATAN2": _atan2,
     "FLOOR_MOD": fn.floor_remainder, "LOGICAL_AND": python.and_, "LOGICAL_OR": python.or_, "BITWISE_XOR": python.xor,

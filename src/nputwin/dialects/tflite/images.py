@@ -91,6 +91,7 @@ def resize_bilinear(x: Input, size: Input, *, align_corners: bool = False, half_
     y = long(x) if is_fixed else widen(x) if x.dtype.is_float else cast(x, dtypes.float32)
     corners: list[tuple[Tensor, list[Tensor]]] = [(y, [])]
     for axis, old, new in _sizes(x, size):
+        places: np.ndarray
         if is_fixed:
             ends = int(align_corners and new > 1)
             step, one = (((old - ends) << 10) + (new - ends) // 2) // (new - ends), 1024

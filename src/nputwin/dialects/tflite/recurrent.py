@@ -116,7 +116,7 @@ def _integer_lstm(lstm: _Lstm) -> tuple[Tensor, recurrent.State]:
             product(opened[1], cast(state[1], dtypes.int32), 15) + product(taken, opened[2], 30 + power), 16
         )
         if lstm.cell_clip > 0:
-            limit = int(min(lstm.cell_clip / lstm.cell.scale, 32767))
+            limit = int(min(float(lstm.cell_clip / lstm.cell.scale), 32767))
             cell = fn.clip(cell, -limit, limit)
         factor = Multiplier.of(
             2.0**-30 / np.float64(unprojected.scale) if micro else np.float32(2**-30) / unprojected.scale
@@ -129,7 +129,7 @@ def _integer_lstm(lstm: _Lstm) -> tuple[Tensor, recurrent.State]:
             hidden = saturate(
                 linear(codes, lstm.projection, lstm.projection_bias, lstm.hidden.scale) + of_hidden.zero_point, 8
             )
-            limit = int(min(lstm.proj_clip / lstm.hidden.scale, 127))
+            limit = int(min(float(lstm.proj_clip / lstm.hidden.scale), 127))
             hidden = fn.clip(hidden, -limit, limit) if limit > 0 else hidden
         return [cast(hidden, of_hidden.dtype), cast(cell, dtypes.int16)]
 
@@ -155,7 +155,7 @@ def _like_input(y: Tensor, x: Tensor, time_major: bool) -> Tensor:
 def _lstm(
     inputs: Sequence[Input | None], activation: str, clips: tuple[float, float], time_major: bool, is_asymmetric: bool
 ) -> list[Tensor]:
-    x, *others = *inputs, *[None] * 4
+    x, *others = [*inputs, None, None, None, None]
     require(x is not None and 20 <= len(inputs) <= 24, "there must be 20 or 24 inputs")
     assert x is not None
     steps, peepholes = _in_time_order(x, time_major), (others[8], others[9], None, others[10])

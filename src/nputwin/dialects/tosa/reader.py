@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from nputwin.dialects import torch_modules
-from nputwin.dialects.tosa import flatbuffer, schema
-from nputwin.dialects.tosa.flatbuffer import Unreadable
+from nputwin.dialects import flatbuffer, torch_modules
+from nputwin.dialects.flatbuffer import Unreadable
+from nputwin.dialects.tosa import schema
 from nputwin.dialects.tosa.rules import UNPREDICTABLE, Mode, TosaNode
 from nputwin.dialects.tosa.signatures import check_signature
 from nputwin.dialects.tosa.tensors import Declared, unpack

@@ -5,10 +5,10 @@ import reprlib
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from nputwin.compare.dumps.device import format_name
-from nputwin.compare.dumps.layouts import Layout
-from nputwin.compare.dumps.names import Names, as_on_device, atc_name, unique_by
-from nputwin.compare.dumps.stored import read_json
+from nputwin.compare.sources.dumps.device import format_name
+from nputwin.compare.sources.dumps.layouts import Layout
+from nputwin.compare.sources.dumps.names import Names, as_on_device, atc_name, unique_by
+from nputwin.compare.sources.dumps.stored import read_json
 from nputwin.errors import InvalidInput
 
 _T = TypeVar("_T")
@@ -119,8 +119,8 @@ class AtcGraph:
         self._workers: dict[str, list[_Operator]] = {}
         """For each node, the kernels that do its work, in order."""
         for kernel in kernels:
-            for node in kernel.nodes:
-                self._workers.setdefault(node, []).append(kernel)
+            for label in kernel.nodes:
+                self._workers.setdefault(label, []).append(kernel)
         self._orders = {operator.name: order for order, operator in enumerate(operators)}
         # An operator that ATC adds to finish a node's work, such as a transpose, is named after the node.
         helpers = (op for op in operators if op.sources is None and not names.outputs(op.name))
@@ -148,7 +148,7 @@ class AtcGraph:
             raise InvalidInput(f"none of its {len(operators)} operators comes from a node of the model")
 
     def _is_early(self, operator: _Operator, node: str) -> bool:
-        """Whether the operator has a node's label, though it only prepares for a later kernel that computes the node."""
+        """Whether it has a node's label, though it only prepares for a later kernel that computes the node."""
         later = [x for x in self._workers.get(node, ()) if self._orders[x.name] > self._orders[operator.name]]
         if node in operator.nodes:  # a fused kernel also lists the nodes that its pattern only looked at
             later = [x for x in later if x.kind not in _CONVERSIONS and (x.nodes == {node} or node in x.labels)]

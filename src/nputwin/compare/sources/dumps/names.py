@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
-from nputwin.compare.dumps.stored import Read, Stored
+from nputwin.compare.sources.dumps.stored import Read, Stored
 from nputwin.graph.source import SourceGraph, SourceNode
 
 
