@@ -123,7 +123,7 @@ class _Scope:
                 graph.constants[declared.name] = declared.zeros()
                 graph.variables.append(declared.name)
             elif index not in self._subgraph["inputs"] and (
-                data or (0 in declared.shape and index not in self._written)
+                data or entry["sparsity"] or (0 in declared.shape and index not in self._written)
             ):
                 graph.constants[declared.name] = stored_elements(entry, declared, memoryview(data or b""))
         return self._graph.tensors[index]
