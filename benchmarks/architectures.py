@@ -21,7 +21,7 @@ from benchmarks.child import IMPORTS
 from benchmarks.peers import ONNX_RUNTIME, OPENVINO, Contestant, Feed, in_openvino, named_extents, onnx_runtime
 from benchmarks.timing import US, Result, count, geometric_mean, interleave, seconds
 from tests.models import architectures as catalogue
-from tests.models.agreement import distance, tolerance
+from tests.models.agreement import distance, sensitivity, tolerance
 
 STRICT = f"{US}, strict"
 _SETS = {"whole set": catalogue.NAMES, "tuning set": catalogue.TUNING_SET, "check set": catalogue.CHECK_SET}
@@ -86,10 +86,12 @@ def _steady_state(name: str, threads: int) -> Result:
         ONNX_RUNTIME: partial(onnx_runtime(path, threads, extents=named_extents(ours, feed)).run, None, feed),
     }
     notes, expected = [], contestants[ONNX_RUNTIME]()
-    if name.endswith("int8"):
-        expected = onnx_runtime(path, threads, exact=True).run(None, feed)
+    exact = onnx_runtime(path, threads, exact=True) if name.endswith("int8") else None
+    expected = expected if exact is None else exact.run(None, feed)
     for runtime in (US, STRICT):
-        assert (found := distance(contestants[runtime](), expected)) <= tolerance(name), (runtime, found)
+        if (found := distance(contestants[runtime](), expected)) > tolerance(name):
+            assert found <= 5 * (noise := sensitivity(exact or onnx_runtime(path, threads), feed)), (runtime, found)
+            notes = [f"ill-conditioned: the last bits of the input move the output by {noise:.0%}"]
     try:
         openvino = in_openvino(path, feed, threads)
         if not (found := distance(openvino(), expected)) <= tolerance(name):
@@ -128,7 +130,8 @@ def _start_up(name: str, threads: int, rounds: int) -> Result:
                     taken, outputs[runtime] = process.submit(_first_run, runtime, path, feed, threads, cache).result()
                 series.append(taken)
         assert distance(outputs[US], outputs[_COLD]) == 0, "the cache changed the result"
-        assert name.endswith("int8") or distance(outputs[US], outputs[ONNX_RUNTIME]) <= tolerance(name)
+        if not name.endswith("int8") and (found := distance(outputs[US], outputs[ONNX_RUNTIME])) > tolerance(name):
+            assert found <= 5 * sensitivity(onnx_runtime(path, threads), feed), found
     return Result(f"{name}, first result", times, 1.5, aside={_COLD: None})
 
 

@@ -20,3 +20,9 @@ def tolerance(name):
     if name.endswith(("int8", "quantized", "qdq", "qoperator")):
         return 0.2
     return 3e-2 if name.endswith("float16") else 1e-3
+
+
+def sensitivity(session, feed):
+    """How far a runtime's own outputs move when the input's last bits do. Seeded weights can make that large."""
+    moved = {name: x * np.float32(1 + 2**-14) if x.dtype == np.float32 else x for name, x in feed.items()}
+    return distance(session.run(None, moved), session.run(None, feed))

@@ -19,7 +19,7 @@ from nputwin.jit import compiler
 from nputwin.jit.scheduler import MOST_SHARES
 from nputwin.jit.target import X86_LEVELS, Target, x86_level
 from nputwin.kernels.family import Callee
-from nputwin.kernels.gemm.micro import Multiply
+from nputwin.kernels.gemm.micro import Multiply, register_block
 from nputwin.runtime.cpu import engine as compiled
 from tests.support import assert_same_bits, one_node, parse
 
@@ -112,7 +112,9 @@ def test_each_target_gets_its_own_integer_product(triple, features, instructions
     for instruction, dtype, layout in zip(
         instructions, (dtypes.int16, target.byte_input), ("int16x2", "int8x4"), strict=False
     ):
-        function = Multiply(dtypes.int32, dtype, dtypes.int32, True, layout).emit(target)
+        function = Multiply(dtypes.int32, dtype, dtypes.int32, True, layout, register_block(target, dtypes.int32)).emit(
+            target
+        )
         assert re.search(instruction, compiler.compile_function(function, assembly=True).decode())
 
 

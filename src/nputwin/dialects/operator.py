@@ -85,13 +85,14 @@ class Dialect:
         lenient: bool = False,
         eager: bool = False,
         infer: TypeRule | None = None,
+        as_loop: Callable[..., Any] | None = None,
     ) -> Callable[[Function], Function]:
         """Define the meaning of these names from version `since` on. The other arguments are `Operator`'s."""
 
         def register(function: Function) -> Function:
             for op_type in op_types:
                 versions = self.operators.setdefault(op_type, [])
-                versions.append(Operator(self, op_type, function, since, outputs, lenient, eager, infer))
+                versions.append(Operator(self, op_type, function, since, outputs, lenient, eager, infer, as_loop))
                 versions.sort(key=lambda operator: operator.since)
             return function
 
@@ -126,6 +127,8 @@ class Operator:
 
     Only an operator that has this rule takes sequences and optionals, and it is then called as an eager one is.
     """
+    as_loop: Callable[..., Any] | None = None
+    """An eager operator's lowering, for an engine that keeps loops in its plan. It may raise `Undecided`."""
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:

@@ -10,13 +10,18 @@ _PAIRS = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw
 _BYTES = {4: "x86.ssse3.pmadd.ub.sw.128", 8: "x86.avx2.pmadd.ub.sw", 16: "x86.avx512.pmaddubs.w.512"}
 
 
+def sums_of_pairs(a: Vector, b: Vector) -> Vector:
+    """On x86. Each lane of a and b holds two int16."""
+    return _applied(_PAIRS[a.lanes], a, *(x.reinterpreted(dtypes.int16) for x in (a, b)))
+
+
 def add_int16x2(a: Vector, b: Vector, total: Vector, target: Target) -> Vector:
     """Each lane of a and b holds two int16. Add both of their products to `total`."""
     if target.has_vnni:
         return _applied(f"x86.avx512.vpdpwssd.{32 * a.lanes}", total, total, a, b)
-    halves = [x.reinterpreted(dtypes.int16) for x in (a, b)]
     if target.is_x86:
-        return _pinned(total + _applied(_PAIRS[a.lanes], total, *halves), target)
+        return _pinned(total + sums_of_pairs(a, b), target)
+    halves = [x.reinterpreted(dtypes.int16) for x in (a, b)]
     for first in (0, 1):  # each is one `smlal` on Arm
         x, y = (half.shuffle(range(first, half.lanes, 2)).to(dtypes.int32) for half in halves)
         total = _pinned(total + x * y, target)

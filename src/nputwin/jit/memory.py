@@ -56,9 +56,9 @@ class Pointer:
         alignment = self.dtype.itemsize * (lanes if aligned else 1)
         return self._loaded(self._builder.load(self.ir, typ=llvm_type(self._stored, lanes), align=alignment), lanes)
 
-    def load_fixed(self) -> Vector:
+    def load_fixed(self, lanes: int = 1) -> Vector:
         """An element that nothing changes while the function runs, so that the load can leave a loop that stores."""
-        value = self.load()
+        value = self.load(lanes)
         value.ir.set_metadata("invariant.load", self.function.module.add_metadata([]))
         return value
 

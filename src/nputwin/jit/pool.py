@@ -41,7 +41,7 @@ def _give_way_address() -> int:
 class Pool:
     def __init__(self) -> None:
         word, target = c_int64, host_target()
-        self._run = ctypes.CFUNCTYPE(word, *[word] * 6)(address_of(Caller(), target))
+        self._run = ctypes.CFUNCTYPE(word, *[word] * 7)(address_of(Caller(), target))
         self._serve_natively = ctypes.CFUNCTYPE(word, word, word)(address_of(Worker(), target))
         self._give_way = c_int64(_give_way_address())
         self._mailboxes = np.zeros((MOST_THREADS, LINE_WORDS), np.int64)
@@ -49,17 +49,18 @@ class Pool:
         self._alarms: list[SimpleQueue[None]] = []  # Ctrl-C can leave an Event locked, but not one of these
         self._growing = threading.Lock()
 
-    def run(self, job: memoryview, address: int, stretch: Stretch) -> int:
+    def run(self, job: memoryview, address: int, stretch: Stretch, rounds: int = 1) -> int:
         """Run to the end or the first fault, and return that or 0. Afterwards no thread is using the job."""
         steps, tickets, helpers = stretch
         if helpers:
             self._rouse(helpers.value)
         try:
-            while (fault := self._run(address, steps, tickets, helpers, self._address, self._give_way)) == UNFINISHED:
-                pass
+            fault = UNFINISHED
+            while fault == UNFINISHED:
+                fault = self._run(address, steps, tickets, rounds, helpers, self._address, self._give_way)
         except BaseException:
             job[Job.STOP] = 1
-            self._run(address, steps, 0, helpers, self._address, self._give_way)  # no tickets, in case it had ended
+            self._run(address, steps, 0, 0, helpers, self._address, self._give_way)  # no tickets, in case it had ended
             raise
         return fault
 

@@ -40,6 +40,8 @@ class Job(IntEnum):
     STARTED = 7
     """1 while the job is under way, and else 0."""
     SHARES = 8
+    ROUND = 9
+    """The tickets of one pass through the steps. A loop's job has those of many."""
     NEXT = LINE_WORDS
     DONE = 2 * LINE_WORDS
     STOP = 3 * LINE_WORDS
@@ -104,6 +106,7 @@ def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vec
     tickets, bases = (job + Job.TICKETS).load(), (job + Job.BASES).load()
     scratch = (job + Job.SCRATCH).load() + seat * (job + Job.SCRATCH_BYTES).load()
     cursor, first = f.variable((job + Job.STEPS).load()), f.variable(0)
+    per_round, earlier = (job + Job.ROUND).load(), f.variable(0)
     spins, spent, last_task = f.variable(0), f.variable(0), f.variable(-1)
     with f.forever() as tasks:
         ticket, done = (job + Job.NEXT).atomic_load(), (job + Job.DONE).atomic_load()
@@ -112,20 +115,23 @@ def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vec
             with f.when(spent.value > budget):
                 f.finish(UNFINISHED)
         with f.forever() as search:
-            end = (_words(f, cursor.value) + Step.END).load()
+            end = earlier.value + (_words(f, cursor.value) + Step.END).load()
             search.leave_if((ticket < end) | (end >= tickets))
-            cursor.value, first.value = cursor.value + 8 * Step.WORDS, end
+            is_last = end.equals(earlier.value + per_round)
+            cursor.value = select(is_last, (job + Job.STEPS).load(), cursor.value + 8 * Step.WORDS)
+            first.value, earlier.value = end, select(is_last, end, earlier.value)
         step = _words(f, cursor.value)
+        count = earlier.value + (step + Step.END).load() - first.value
         is_ready = (ticket < tickets) & (done >= first.value)
         if budget is None:  # a step of one task stays with the caller, whose cache holds its operands
-            is_ready = is_ready & ((step + Step.END).load() - first.value > 1)
+            is_ready = is_ready & (count > 1)
         for ready in f.branches(is_ready):
             if not ready:
                 spins.value = spins.value + 1
                 _wait_a_moment(f, spins.value, give_way)
                 continue
             with f.when((job + Job.NEXT).compare_and_swap(ticket, ticket + 1)):
-                task = _take_a_task(f, job, seat, first.value, (step + Step.END).load() - first.value)
+                task = _take_a_task(f, job, seat, first.value, count)
                 tiling, previous = (step + Step.TILING).load(), at_least(last_task.value - first.value, -1)
                 last_task.value, previous = first.value + task, select(previous < task, previous, -1)
                 fault = f.call((step + Step.KERNEL).load(), tiling, bases, task, scratch, previous)
@@ -140,7 +146,7 @@ def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vec
 
 @dataclass(frozen=True)
 class Caller:
-    """`run(job, steps, tickets, workers, mailboxes, give_way)`: post the job to the idle workers, and work on it.
+    """`run(job, steps, tickets, rounds, workers, mailboxes, give_way)`: post the job to idle workers, and work on it.
 
     It returns UNFINISHED after each slice of work, and can be called again. It returns the fault, or 0, when the job is
     done or stopped and no worker holds it.
@@ -150,12 +156,13 @@ class Caller:
     """Where NumPy's C interface keeps an array's address. Asking in Python takes longer than a short kernel."""
 
     def emit(self, target: Target) -> Function:
-        f = Function(target, 6)
-        address, steps, tickets, workers, mailboxes, give_way = f.arguments
+        f = Function(target, 7)
+        address, steps, tickets, rounds, workers, mailboxes, give_way = f.arguments
         job, boxes, zero = _words(f, address), _words(f, mailboxes), f.constant(0)
         with f.when((job + Job.STARTED).load().equals(0)):
             fresh = dict.fromkeys((Job.NEXT, Job.DONE, Job.STOP, Job.FAULT, Job.JOINED), zero)
-            for word, value in {Job.STEPS: steps, Job.TICKETS: tickets, Job.STARTED: zero + 1, **fresh}.items():
+            fresh |= {Job.ROUND: tickets, Job.TICKETS: tickets * rounds}
+            for word, value in {Job.STEPS: steps, Job.STARTED: zero + 1, **fresh}.items():
                 (job + word).store(value)
             shares = at_most(workers + 1, MOST_SHARES)
             (job + Job.SHARES).store(shares)

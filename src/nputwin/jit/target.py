@@ -1,6 +1,8 @@
 """The processor that code is generated for."""
 
+import ctypes
 import os
+import sys
 from dataclasses import dataclass
 from functools import cache
 
@@ -50,6 +52,10 @@ class Target:
         return ("avx512vnni" if self.vector_bytes == 64 else "avxvnni") in self.features
 
     @property
+    def has_amx(self) -> bool:
+        return "amx-int8" in self.features and self.has_vnni and self.vector_bytes == 64
+
+    @property
     def byte_input(self) -> DType:
         """The bytes that an instruction multiplies by signed ones, four to a lane."""
         return dtypes.int8 if self.is_arm else dtypes.uint8
@@ -73,6 +79,12 @@ def x86_level(name: str) -> Target:
     return Target("x86_64-unknown-linux-gnu", name, X86_LEVELS[name])
 
 
+def _may_use_tiles() -> bool:
+    """Linux gives AMX's registers only to a process that has asked for them, and then to its forks too."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    return sys.platform == "linux" and not ctypes.CDLL(None).syscall(arch_prctl, request_permission, tile_data)
+
+
 @cache
 def _host(name: str) -> Target:
     triple = llvm.get_process_triple()
@@ -82,6 +94,8 @@ def _host(name: str) -> Target:
         found = np.show_config("dicts").get("SIMD Extensions", {})
         features = {"dotprod": True} if "ASIMDDP" in (*found.get("baseline", ()), *found.get("found", ())) else {}
     if not name:
+        if features.get("amx-int8") and not _may_use_tiles():
+            features["amx-int8"] = False
         return Target(triple, host.cpu, tuple(sorted(f if present else f"-{f}" for f, present in features.items())))
     if name not in X86_LEVELS:
         raise InvalidInput(f"NPUTWIN_TARGET must be one of {', '.join(X86_LEVELS)}, not {name!r}")

@@ -3,11 +3,11 @@
 from nputwin.graph.core import Node
 from nputwin.kernels import blas2, dot, gather, gemm, map, row, winograd
 from nputwin.kernels.family import Kernels
-from nputwin.kernels.ordered import scan, scatter, sort, top_k
+from nputwin.kernels.ordered import scan, scatter, sort, suppress, top_k
 
-_FAMILIES = (map, gather, row, winograd, gemm, dot, blas2, scan, top_k, sort, scatter)
+_FAMILIES = (map, gather, row, winograd, gemm, dot, blas2, scan, top_k, sort, scatter, suppress)
 _WITH_EPILOGUE = ("matmul", "convolution")
-_ALONE = ("dot", "band_product", "band_update", "scan", "argsort", "scatter")
+_ALONE = ("dot", "band_product", "band_update", "scan", "argsort", "scatter", "suppress")
 
 
 def cpu_kernels(strict: bool, runs_once: bool = False) -> Kernels:

@@ -7,7 +7,9 @@ from functools import partial
 from nputwin.formats import dtypes
 from nputwin.graph.core import Node
 from nputwin.jit import maths
-from nputwin.jit.vector import Vector, call, select, unify
+from nputwin.jit.dot_products import sums_of_pairs
+from nputwin.jit.target import Target
+from nputwin.jit.vector import Vector, call, join, select, unify
 
 
 def _safe_divisor(y: Vector) -> Vector:
@@ -30,6 +32,28 @@ def _shift(x: Vector, count: Vector, left: bool) -> Vector:
     return select(inside, x << held if left else x >> held, 0)
 
 
+def _multiply_high(x: Vector, y: Vector) -> Vector:
+    """The even lanes and the odd ones are multiplied where they lie, as halves of 64-bit lanes."""
+    x, y = unify(x, y)
+    if x.lanes == 1:
+        return ((x.to(dtypes.int64) * y.to(dtypes.int64) + (1 << 30)) >> 31).to(dtypes.int32)
+    lanes, halves = range(x.lanes), []
+    for a, b in ((x, y), (z.shuffle([n | 1 for n in lanes]) for z in (x, y))):
+        a, b = (z.reinterpreted(dtypes.int64) << 32 >> 32 for z in (a, b))
+        halves.append(((a * b + (1 << 30)) << 1).reinterpreted(dtypes.int32))
+    return halves[0].shuffle([(n | 1) + n % 2 * x.lanes for n in lanes], halves[1])
+
+
+def _multiply_short(x: Vector, y: Vector, target: Target) -> Vector:
+    """With y's upper half cleared, a product of pairs of int16 is x * y, at twice the speed of one of int32."""
+    x, y = unify(x, y)
+    lanes = min(x.lanes, target.vector_bytes // 4)
+    if not target.is_x86 or lanes < 4:
+        return x * y
+    parts = ([z.shuffle(range(at, at + lanes)) for z in (x, y & 0xFFFF)] for at in range(0, x.lanes, lanes))
+    return join([sums_of_pairs(a, b) for a, b in parts])
+
+
 def _complex_add(x: Vector, y: Vector) -> Vector:
     left, right = (z.reinterpreted(dtypes.float32) for z in unify(x, y))
     return (left + right).reinterpreted(x.dtype)
@@ -48,6 +72,8 @@ OPERATIONS: dict[str, tuple[Callable[..., Vector], int]] = {
     "add": (operator.add, 1),
     "subtract": (operator.sub, 1),
     "multiply": (operator.mul, 1),
+    "multiply_high": (_multiply_high, 8),
+    "multiply_short": (_multiply_short, 1),
     "divide": (_divide, 8),
     "remainder": (lambda x, y: x % _safe_divisor(y), 100),
     "power": (maths.power, 200),

@@ -90,14 +90,20 @@ def unravel(number: Vector, extents: Sequence[Vector]) -> list[Vector]:
 
 
 @contextmanager
-def each_position(
-    k: Kernel, first: Vector, stop: Vector, extents: Sequence[Vector]
-) -> Iterator[tuple[Vector, list[Vector]]]:
-    """Loop over positions by number, counting like an odometer so that only the first takes a division."""
-    counters = [k.variable(place) for place in unravel(first, extents)]
-    with k.loop(first, stop) as number:
-        yield number, [counter.value for counter in counters]
-        carry = k.constant(1)
+def each_run(
+    k: Kernel, first: Vector, stop: Vector, extents: Sequence[Vector], most: int | None = None
+) -> Iterator[tuple[Vector, list[Vector], Vector]]:
+    """Loop over runs of positions along the last axis. Gives the first one's number and position, and the length.
+
+    It counts like an odometer, so that only the first run takes a division.
+    """
+    counters, start = [k.variable(place) for place in unravel(first, extents)], k.variable(first)
+    with k.forever() as runs:
+        runs.leave_if((begun := start.value) >= stop)
+        length = at_most(extents[-1] - counters[-1].value, stop - begun)
+        length = length if most is None else at_most(length, most)
+        yield begun, [counter.value for counter in counters], length
+        start.value, carry = begun + length, length
         for axis, counter in reversed(list(enumerate(counters))):
             moved = counter.value + carry
             wraps = moved.equals(extents[axis])
@@ -105,11 +111,30 @@ def each_position(
 
 
 @contextmanager
-def each_row(k: Kernel, blocks: Blocks, outside: Point) -> Iterator[tuple[Point, Vector, Vector]]:
-    """Loop over this task's rows. Gives the point at the row, and where the task's columns start and stop."""
+def each_position(
+    k: Kernel, first: Vector, stop: Vector, extents: Sequence[Vector]
+) -> Iterator[tuple[Vector, list[Vector]]]:
+    """Loop over positions by number."""
+    if len(extents) < 2:
+        with k.loop(first, stop) as number:
+            yield number, [number][: len(extents)]
+    else:
+        with each_run(k, first, stop, extents) as (number, (*outer, column), length), k.loop(0, length) as step:
+            yield number + step, [*outer, column + step]
+
+
+def block_of_task(k: Kernel, blocks: Blocks) -> tuple[Vector, Vector, list[Vector], Vector, Vector]:
+    """Where this task's rows start and stop, the extents that they count through, and the same of its columns."""
     *leading, columns = map(k.read, blocks.extents)
     rows_per_task, columns_per_task, column_blocks = map(k.read, blocks[2:])
     first, start = k.task // column_blocks * rows_per_task, k.task % column_blocks * columns_per_task
-    stop = at_most(start + columns_per_task, columns)
-    with each_position(k, first, at_most(first + rows_per_task, k.read(blocks.rows)), leading) as (_, position):
+    last = at_most(first + rows_per_task, k.read(blocks.rows))
+    return first, last, leading, start, at_most(start + columns_per_task, columns)
+
+
+@contextmanager
+def each_row(k: Kernel, blocks: Blocks, outside: Point) -> Iterator[tuple[Point, Vector, Vector]]:
+    """Loop over this task's rows. Gives the point at the row, and where the task's columns start and stop."""
+    first, last, leading, start, stop = block_of_task(k, blocks)
+    with each_position(k, first, last, leading) as (_, position):
         yield outside.at(dict(enumerate(position))), start, stop

@@ -12,8 +12,10 @@ from nputwin.kernels.group import Group
 from nputwin.kernels.loops import (
     LANES,
     Blocks,
+    block_of_task,
     bypasses_caches,
     each_row,
+    each_run,
     is_large,
     split_into_blocks,
     strips_at_once,
@@ -25,6 +27,9 @@ NAME = "map"
 
 _LIGHT = 128
 """The cost below which a formula waits for memory."""
+_MANY_WEIGHTS = 5
+_RUN = 32
+"""Rows that a strip of columns is taken through at a time."""
 _AHEAD_BYTES = 8192
 """Far enough to cross the gap between two rows."""
 
@@ -40,11 +45,22 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     tiling = Tiling()
     formula = describe(group, tiling, len(group.extents) - 1)
     blocks, tasks, cycles = split_into_blocks(tiling, group.extents, formula.cost, machine.threads, 4 * LANES)
+    if _reloads_weights(formula, group):
+        return [Launch(MapByColumns(formula, blocks), tiling, tasks, cycles)]
     return [
         Launch(
             Map(formula, blocks, strips_at_once(formula, group.extents), is_large(tiling, group)), tiling, tasks, cycles
         )
     ]
+
+
+def _reloads_weights(formula: Formula, group: Group) -> bool:
+    """Whether much of what it loads is the same for every row, as in a depthwise convolution."""
+    columns = frozenset([len(group.extents) - 1])
+    same = sum(
+        step.op == "load" and axes == columns for step, axes in zip(formula.instructions, formula.axes, strict=True)
+    )
+    return same >= _MANY_WEIGHTS and len(group.extents) > 1 and estimate(group.extents[-2]) >= 4
 
 
 def _with_a_long_axis_last(group: Group) -> Group:
@@ -87,5 +103,27 @@ class Map:
                 start += 2 * half
             for strip in k.wide_strips(start, stop, LANES, self.strips):
                 store(row.along(axis, strip), bypass)
+        k.finish()
+        return k
+
+
+@dataclass(frozen=True)
+class MapByColumns:
+    """Takes each strip of columns down a run of rows, so that what depends only on the column stays in registers."""
+
+    formula: Formula
+    blocks: Blocks
+
+    def emit(self, target: Target) -> Function:
+        k, stores, axis = Kernel(target), self.formula.stores, len(self.blocks.extents) - 1
+        (first, last, leading, start, stop), outside = block_of_task(k, self.blocks), Point(k, self.formula)
+        with each_run(k, first, last, leading, _RUN) as (_, (*outer, top), length):
+            for strip in k.strips(start, stop, LANES):
+                column = outside.at(dict(enumerate(outer))).along(axis, strip)
+                column.hoist(number for number, _ in stores)
+                with k.loop(top, top + length) as row:
+                    point = column.at({axis - 1: row})
+                    for number, place in stores:
+                        point.store(number, place)
         k.finish()
         return k

@@ -8,7 +8,8 @@ from typing import Any
 from nputwin.formats import dtypes
 from nputwin.jit.casts import cast
 from nputwin.jit.function import Index, Strip
-from nputwin.jit.vector import Vector, lane_numbers, select
+from nputwin.jit.memory import Pointer
+from nputwin.jit.vector import Vector, intrinsic, lane_numbers, select
 from nputwin.kernels.arithmetic import OPERATIONS
 from nputwin.kernels.family import Address, TiledFunction
 from nputwin.kernels.formula import Formula, Instruction, Place
@@ -102,6 +103,8 @@ class Point:
             steps = None if isinstance(stride, int) and stride == 0 else self._lane_numbers() * stride
             if step.op == "index":
                 return start if steps is None else start + steps
+            if attributes.get("is_byte_table") and operands[0].lanes > 1 and "avx512vbmi" in self.k.target.features:
+                return _from_byte_table(start, operands[0].to(dtypes.uint8))
             if operands and operands[0].lanes > 1:
                 return start.gather(self.strip, operands[0] if steps is None else operands[0] + steps)
             start, aligned = (start + operands[0], False) if operands else (start, self.k.aligns_strips)
@@ -118,7 +121,7 @@ class Point:
             wrapped = select(index < 0, index + extent, index) if attributes["wrap"] else index
             self._check(step, index, wrapped.to(dtypes.uint64) < extent.to(dtypes.uint64))
             return wrapped
-        return OPERATIONS[step.op][0](*operands)
+        return OPERATIONS[step.op][0](*operands, *[self.k.target] * (step.op == "multiply_short"))
 
     def _lane_numbers(self) -> Vector:
         return lane_numbers(self.k.builder, self.strip.lanes)
@@ -130,6 +133,16 @@ class Point:
             first = select(fails, self._lane_numbers(), self.strip.lanes) if fails.lanes > 1 else None
             lane = 0 if first is None else first.fold(OPERATIONS["minimum"][0])
             self.k.fail(step.word, found.lane(lane))
+
+
+def _from_byte_table(table: Pointer, codes: Vector) -> Vector:
+    """Each half of the table is two registers, from which one instruction picks."""
+    wide, halves = codes.shuffle([lane % codes.lanes for lane in range(64)]), []
+    for start in (0, 128):
+        low, high = ((table + first).load_fixed(64) for first in (start, start + 64))
+        picked = intrinsic(wide.builder, "x86.avx512.vpermi2var.qi.512", [], low.ir.type, low.ir, wide.ir, high.ir)
+        halves.append(low.like(picked).shuffle(range(codes.lanes)))
+    return select(codes < 128, *halves)
 
 
 def _from_bits(bits: Vector, step: Instruction) -> Vector:

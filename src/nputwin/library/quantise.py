@@ -103,6 +103,14 @@ def rescale(x: Tensor, multipliers: Array, shifts: Array, double_round: bool = F
     With `double_round` it is rounded after 31 bits of the shift too, as gemmlowp and TOSA's DOUBLE_ROUND do.
     """
     shifts = shifts.astype(np.int64)
+    is_twice = double_round and shifts.min() > 31 and shifts.max() < 63
+    if x.dtype is dtypes.int32 and (is_twice or (shifts == 31).all()):  # then all but the product fits 32 bits
+        factors = cast(constant(multipliers.astype(np.int32)), dtypes.int64)
+        high = cast((cast(x, dtypes.int64) * factors + (1 << 30)) >> 31, dtypes.int32)
+        if not is_twice:
+            return cast(high, dtypes.int64)
+        halves = (high + (high >> 31)) >> channel_operand((shifts - 32).astype(np.int32))
+        return cast((halves + 1) >> 1, dtypes.int64)
     half = 1 << (shifts - 1)
     product = cast(x, dtypes.int64) * cast(constant(multipliers), dtypes.int64)
     if double_round and shifts.max() > 31:

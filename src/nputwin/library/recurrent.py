@@ -1,14 +1,18 @@
-"""Recurrent cells, and a layer of them written out step by step. Everything is in the wide type.
+"""Recurrent cells, and a layer of them. Everything is in the wide type.
 
 A cell takes `projected`, which is a step's input times the input weights plus the bias, so that the caller can make
 that product once for all steps. Gates lie side by side on the last axis.
 """
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 
+from nputwin.formats import dtypes
+from nputwin.graph.dims import Undecided, is_literal, may_be_at_most
 from nputwin.lang import functions as fn
-from nputwin.lang.tensor import Tensor
-from nputwin.lang.unrolling import unrolled
+from nputwin.lang.loops import keeps_loops, loop, unrolled
+from nputwin.lang.tensor import Operand, Tensor, cast
 from nputwin.library import activations
 
 Function = Callable[[Tensor], Tensor]
@@ -89,15 +93,21 @@ def run_layer(
 ) -> tuple[Tensor, State]:
     """The hidden state after each step of `projected[steps, batch, gates]`, and the last state.
 
-    Past its length, a sequence keeps its state and gives zeros. The plan is tied to the number of steps.
+    Past its length, a sequence keeps its state and gives zeros.
     """
-    steps, outputs = int(projected.shape[0]), {}
-    for step in unrolled(range(steps)[:: -1 if backwards else 1]):
-        new = cell(projected[step], state)
+
+    def step(number: Operand, old: State, elements: list[Tensor]) -> list[Tensor]:
+        new = cell(elements[0], old)
         if lengths is None:
-            outputs[step], state = new[0], new
-        else:
-            is_live = lengths[:, None] > step
-            outputs[step] = fn.where(is_live, new[0], 0)
-            state = [fn.where(is_live, after, before) for after, before in zip(new, state, strict=True)]
-    return fn.concat([outputs[step][None] for step in range(steps)] or [state[0][None][:0]], 0), state
+            return [*new[: len(old)], new[0]]
+        is_live = cast(lengths, dtypes.int64)[:, None] > number
+        return [*map(functools.partial(fn.where, is_live), new, old), fn.where(is_live, new[0], 0)]
+
+    steps, outputs = projected.shape[0], {}
+    if keeps_loops() and not is_literal(steps, 1) and may_be_at_most(1, steps):
+        with contextlib.suppress(Undecided):
+            *last, y = loop(step, steps, state, [projected], backwards)
+            return y, last
+    for number in unrolled(range(int(steps))[:: -1 if backwards else 1]):
+        *state, outputs[number] = step(number, state, [projected[number]])
+    return fn.concat([outputs[number][None] for number in sorted(outputs)] or [state[0][None][:0]], 0), state

@@ -9,7 +9,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nputwin.dialects.operator import Call, Subgraph
-from nputwin.errors import Error, InvalidModel, LimitExceeded, UnpredictableInput, UnpredictableModel, internal_error
+from nputwin.errors import (
+    Error,
+    InvalidInput,
+    InvalidModel,
+    LimitExceeded,
+    UnpredictableInput,
+    UnpredictableModel,
+    internal_error,
+)
 from nputwin.formats.precision import Precision
 from nputwin.graph import limits
 from nputwin.graph.bindings import Bindings
@@ -19,6 +27,7 @@ from nputwin.graph.source import SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.lang import trace
 from nputwin.lang.checks import ResultUnpredictable, RuleBroken, require
+from nputwin.lang.loops import keeps_loops
 from nputwin.lang.tensor import Tensor
 from nputwin.lowering.storage import stored
 
@@ -50,7 +59,8 @@ def blaming(call: Call, kind: type[Error], values: Mapping[str, Value] = {}) -> 
 
 
 def can_lower(call: Call, values: Mapping[str, Value]) -> bool:
-    return not call.operator.eager and all(name in values for name in call.node.inputs if name)
+    has_lowering = not call.operator.eager or (call.operator.as_loop is not None and keeps_loops())
+    return has_lowering and all(name in values for name in call.node.inputs if name)
 
 
 def lower(
@@ -82,7 +92,13 @@ def _lower(call: Call, values: Mapping[str, Value], on_subgraph: Callable[[Subgr
     bodies = {x: replace(attributes[x], evaluate=partial(_lower_graph, attributes[x], values)) for x in node.subgraphs}
     written = trace.current().graph.nodes
     start = len(written)
-    returned = operator.function(*(None if x is None else stored(x) for x in operands), **attributes | bodies)
+    if operator.as_loop is None:
+        returned = operator.function(*(None if x is None else stored(x) for x in operands), **attributes | bodies)
+    else:
+        try:
+            returned = operator.as_loop(*operands, **attributes | bodies)
+        except (RuleBroken, InvalidInput, InvalidModel):  # a step that is never taken may break a rule
+            raise Undecided from None
     if isinstance(returned, Subgraph):
         if on_subgraph is not None:
             on_subgraph(returned)

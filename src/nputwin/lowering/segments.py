@@ -101,7 +101,7 @@ def lower_segment(
             try:
                 results = lower(call, values, note_subgraph)
             except Undecided:
-                if count == 0 and body is None:
+                if count == 0 and body is None and not call.operator.eager:
                     cause = "its graphs cannot hold loops, sequences or shapes from data"
                     raise Unsupported(f"{call.node}: {cause}") from None
                 break
@@ -159,7 +159,8 @@ class _Inputs:
 
     def read(self, value: Value, directly: bool) -> Array:
         """The data of a large or a float input is not worth a plan if the segment can end here instead."""
-        position = self._positions[value]
+        if (position := self._positions.get(value)) is None:  # it changes with each step of a loop
+            raise Undecided
         array = self._arrays[position]
         could_be_extents = value.dtype.is_integer and not value.dtype.is_narrow and array.size <= _SMALL
         if not (could_be_extents or directly or self.reads_anything):

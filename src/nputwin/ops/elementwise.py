@@ -150,3 +150,13 @@ def iota(*, length: int) -> Array:
 def extents(*, dims: Shape) -> Array:
     """Symbolic extents as data."""
     return np.array(dims, np.int64)
+
+
+@define("multiply_high", "elementwise", _like_first)
+def multiply_high(x: Array, y: Array) -> Array:
+    """The int32 product over 2^31, with ties rounded up. Only the CPU's passes write it."""
+    return ((x.astype(np.int64) * y + (1 << 30)) >> 31).astype(np.int32)
+
+
+define("multiply_short", "elementwise", _like_first)(np.multiply)
+"""Of int32 operands that both fit int16. Only the CPU's passes write it."""

@@ -1,12 +1,13 @@
 """Computing work on constants once, before any run."""
 
-from collections.abc import MutableMapping
+from collections.abc import Callable, MutableMapping
 from typing import NamedTuple
 
 import numpy as np
 
 from nputwin.formats.dtypes import Array
-from nputwin.graph.core import Node, Value, exact_key
+from nputwin.graph.core import Graph, Node, Value, exact_key
+from nputwin.lang.composites import outline
 from nputwin.lang.tensor import Tensor
 from nputwin.ops.core import CORE, evaluate, is_stored
 from nputwin.passes.driver import rule
@@ -16,6 +17,7 @@ _SMALL = 4096
 """Elements that a folded constant may have even if its operands have fewer."""
 _LARGEST_JOINED = 1 << 26
 """Elements of one that outgrows each of its operands. A chain of such nodes doubles it again and again."""
+_LARGEST_SUM = 1 << 22
 _WORTH_LAYING_OUT = 1 << 17
 """Elements of a transposed constant that is stored anew, so that kernels read it densely."""
 
@@ -69,3 +71,18 @@ def as_constant(value: Value) -> Constant | None:
     if base is None or (node.op == "reshape" and base.elements.size > max(_SMALL, base.stored)):
         return None  # a reshape would copy the broadcast
     return Constant(evaluate(node, [base.elements])[0], base.stored, (base.key, node.op, exact_key(node.attributes)))
+
+
+@rule(Op(["matmul", "reduce"]))
+def compute_once(node: Node, folded: MutableMapping[object, Value], compute: Callable[[Graph], Array]) -> Tensor | None:
+    """Sums of constants. `compute` runs the kernel that every run would have run, so no bit changes."""
+    if not all(map(is_stored, node.inputs)) or not isinstance(size := node.output.type.size, int):
+        return None
+    operands = list(filter(None, map(as_constant, node.inputs)))
+    if len(operands) < len(node.inputs) or size > max(_LARGEST_SUM, *(x.stored for x in operands)):
+        return None
+    if any(x.elements.size > max(_LARGEST_SUM, x.stored) for x in operands):  # a broadcast, which may take hours
+        return None
+    if (value := folded.get(key := (node.op, exact_key(node.attributes), *(x.key for x in operands)))) is None:
+        folded[key] = value = Value(node.output.type, data=compute(outline([node], node.outputs)[0]))
+    return Tensor(value)

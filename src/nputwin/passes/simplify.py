@@ -45,6 +45,11 @@ def keep_same_shape(x: Tensor, shape: Shape) -> Tensor | None:
     return x if x.shape == shape else None
 
 
+@rule(Op(["transpose", "reshape", "slice"], Op("broadcast", Any("x"))))
+def repeat_one_number(node: Node, x: Tensor) -> Tensor | None:
+    return emit("broadcast", x.reshape(), shape=node.output.shape) if is_literal(x.size, 1) else None
+
+
 @rule(Op("reduce", Any("x")))
 def reduce_one_element(x: Tensor, axes: Sequence[int]) -> Tensor | None:
     return x if all(is_literal(x.shape[axis], 1) for axis in axes) else None
@@ -62,6 +67,7 @@ SIMPLIFY = (
     join_reshapes,
     skip_lossless_cast,
     keep_same_shape,
+    repeat_one_number,
     reduce_one_element,
     drop_empty_parts,
     fold_constants,

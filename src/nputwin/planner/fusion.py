@@ -19,13 +19,23 @@ from nputwin.graph.core import Graph, Node, Value
 from nputwin.graph.dims import Dim, Shape, is_literal, product
 from nputwin.kernels.arithmetic import why_not_compiled
 from nputwin.kernels.group import Access
-from nputwin.ops.core import CORE
-from nputwin.planner.indexing import Affine, IndexMap, along, axes_used, dense, in_order, through_view
+from nputwin.ops.core import CORE, beneath_views
+from nputwin.planner.indexing import (
+    Affine,
+    IndexMap,
+    access_at,
+    along,
+    axes_used,
+    in_order,
+    through_view,
+    with_last,
+)
 from nputwin.planner.layouts import Layouts
 
 _MOST_NODES = 96
 """In one nest. It bounds the time to compile a kernel, and the depth of the recursion that writes it."""
 
+_WORTH_A_PASS = 4096
 _MASK_OPERATORS = ("add", "subtract", "equal", "less", "less_equal", "and", "or", "not")
 _DEEPEST_MASK = 6
 
@@ -73,7 +83,7 @@ class Uncompiled(NamedTuple):
 
 def fuse(layouts: Layouts, anchors: Mapping[str, bool], also_read: Mapping[Node, Value]) -> list[Nest | Uncompiled]:
     """The steps that compute the graph's outputs, in order. Some nodes' kernels read a value that is no operand."""
-    fusion = _Fusion(anchors, _free_nodes(layouts.graph))
+    fusion = _Fusion(layouts, anchors, _free_nodes(layouts.graph))
     for buffer in layouts.output_buffers:
         fusion.need_in_memory(buffer, (math.inf, 0))
     for position, node in reversed(list(enumerate(layouts.graph.nodes))):
@@ -84,8 +94,8 @@ def fuse(layouts: Layouts, anchors: Mapping[str, bool], also_read: Mapping[Node,
 
 
 class _Fusion:
-    def __init__(self, anchors: Mapping[str, bool], free: set[Node]) -> None:
-        self._anchors, self._free = anchors, free
+    def __init__(self, layouts: Layouts, anchors: Mapping[str, bool], free: set[Node]) -> None:
+        self._layouts, self._anchors, self._free = layouts, anchors, free
         self.steps: list[Nest | Uncompiled] = []
         self._readers: dict[Value, dict[Nest, dict[IndexMap, None]]] = defaultdict(dict)
         self._needed_by: dict[Value, Time] = {}
@@ -114,7 +124,7 @@ class _Fusion:
             for nest, indices in readers.items():
                 self._include(node, nest, list(indices))
         elif not readers or not self._join_a_reader(node, readers):
-            nest, index = self._new_nest(node.output, dense(node.output), (position, 0))
+            nest, index = self._new_nest(node.output, self._layouts.of(node.output), (position, 0))
             if node.op == "reduce":
                 self._make_room_for_reduction(node, nest, index)
             self._include(node, nest, [index])
@@ -132,14 +142,16 @@ class _Fusion:
     def _new_nest(self, value: Value, layout: Access, time: Time, fills: Shape | None = None) -> tuple[Nest, IndexMap]:
         """A nest that stores a value, or that `fills` a region with a scalar."""
         shape = value.shape if fills is None else fills
-        store = Store(value, in_order(value.shape), layout, in_order(shape))
-        nest = Nest(time, [extent for extent in shape if not is_literal(extent, 1)], stores=[store])
+        fast = self._layouts.fast_axes.get(layout.buffer) if layout.buffer else None
+        store = Store(value, in_order(value.shape, fast), layout, in_order(shape, fast))
+        extents = [shape[axis] for axis in with_last(len(shape), fast) if not is_literal(shape[axis], 1)]
+        nest = Nest(time, extents, stores=[store])
         self.steps.append(nest)
         return nest, store.index_map
 
     def _pad(self, node: Node, position: int) -> None:
         """The input is computed straight into its place, after each border has been filled."""
-        (x, filler), layout, shape = node.inputs, dense(node.output), node.output.shape
+        (x, filler), layout, shape = node.inputs, self._layouts.of(node.output), node.output.shape
         for axis, (before, after) in enumerate(node.attributes["amounts"]):
             for side, (start, length) in enumerate([(0, before), (before + x.shape[axis], after)]):
                 if not is_literal(length, 0):
@@ -151,7 +163,7 @@ class _Fusion:
 
     def _concatenate(self, node: Node, position: int) -> None:
         """Each part is computed straight into its place."""
-        layout, axis = dense(node.output), node.attributes["axis"]
+        layout, axis = self._layouts.of(node.output), node.attributes["axis"]
         for number, part in enumerate(node.inputs):
             self._read(part, *self._new_nest(part, layout, (position, number)))
             layout = layout._replace(offset=layout.offset + part.shape[axis] * layout.strides[axis])
@@ -182,6 +194,8 @@ class _Fusion:
         is_shared = len(readers) > 1 or value in self._needed_by
         if is_shared and (covered is None or self._needed_by.get(value, (math.inf, 0)) <= nest.time):
             return False
+        if is_shared and covered == len(nest.extents) and not self._stores_vectors(value, indices[0], nest):
+            return False
         if node.op in self._anchors:
             fits = self._anchors[node.op] and nest.anchor is None and not nest.inner
             if not (fits and covered == len(nest.extents) and _keeps_columns_last(indices[0], nest)):
@@ -193,9 +207,14 @@ class _Fusion:
         if node.op == "reduce" and not (len(indices) == 1 and self._make_room_for_reduction(node, nest, indices[0])):
             return False
         if is_shared:
-            nest.stores.append(Store(value, indices[0], dense(value), indices[0]))
+            nest.stores.append(Store(value, indices[0], self._layouts.of(value), indices[0]))
         self._include(node, nest, indices)
         return True
+
+    def _stores_vectors(self, value: Value, index: IndexMap, nest: Nest) -> bool:
+        """Whether the nest's last axis is the value's fast one. If not, a pass of its own is faster."""
+        strides = access_at(self._layouts.of(value), index, len(nest.extents)).strides
+        return not strides or is_literal(strides[-1], 1) or estimate(value.type.size) < _WORTH_A_PASS
 
     def _make_room_for_reduction(self, node: Node, nest: Nest, index: IndexMap) -> bool:
         """Make the reduced axes the nest's inner ones, if the result is used once for each row."""
@@ -214,8 +233,8 @@ class _Fusion:
 def _free_nodes(graph: Graph) -> set[Node]:
     """Those that cost less to compute again for every reader than to store and load.
 
-    They are numbers, widening casts, and short integer formulas that are much larger than what they read, such as
-    a causal mask made from two ranges.
+    They are numbers, widening casts, bytes less their zero point, and short integer formulas that are much larger
+    than what they read, such as a causal mask made from two ranges.
     """
     free: set[Node] = set()
     read: dict[Value, tuple[int, int]] = {}  # the largest operand beneath a value, and the formula's depth
@@ -225,6 +244,8 @@ def _free_nodes(graph: Graph) -> set[Node]:
         operands = [read.get(x) or (estimate(x.type.size), 0) for x in node.inputs]
         if kind == "view":
             read[value] = operands[0]
+        elif node.op == "subtract" and _centres_bytes(node):
+            free.add(node)
         elif node.op in _MASK_OPERATORS and not node.inputs[0].dtype.is_float:
             largest, depth = map(max, zip(*operands, strict=True))
             if 16 * largest <= estimate(value.type.size) and depth < _DEEPEST_MASK:
@@ -233,6 +254,12 @@ def _free_nodes(graph: Graph) -> set[Node]:
         elif kind == "source" or (node.op == "cast" and _widens_cheaply(node.inputs[0].dtype, value.dtype)):
             free.add(node)
     return free
+
+
+def _centres_bytes(node: Node) -> bool:
+    cast, zero_point = node.inputs[0].producer, beneath_views(node.inputs[1])
+    is_widened = cast is not None and cast.op == "cast" and cast.inputs[0].dtype.bits == 8
+    return is_widened and node.output.dtype.is_integer and is_literal(zero_point.type.size, 1)
 
 
 def _widens_cheaply(source: DType, target: DType) -> bool:

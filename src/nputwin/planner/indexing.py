@@ -32,10 +32,14 @@ def along(axis: int) -> Affine:
     return Affine(0, ((axis, 1),))
 
 
-def in_order(shape: Shape) -> IndexMap:
-    """The index of a nest that has an axis for each extent that is not 1."""
-    axes = iter(range(len(shape)))
-    return tuple(Affine() if is_literal(extent, 1) else along(next(axes)) for extent in shape)
+def with_last(rank: int, axis: int | None) -> list[int]:
+    return sorted(range(rank), key=lambda each: each == axis)
+
+
+def in_order(shape: Shape, fast_axis: int | None = None) -> IndexMap:
+    """The index of a nest that has an axis for each extent that is not 1. The fast axis comes last."""
+    axes = [axis for axis in with_last(len(shape), fast_axis) if not is_literal(shape[axis], 1)]
+    return tuple(along(axes.index(axis)) if axis in axes else Affine() for axis in range(len(shape)))
 
 
 def axes_used(index: IndexMap) -> set[int]:
@@ -51,9 +55,12 @@ def dense_strides(shape: Sequence[Dim]) -> Shape:
     return tuple(reversed(strides))
 
 
-def dense(value: Value) -> Access:
+def dense(value: Value, fast_axis: int | None = None) -> Access:
     """The layout of a value in a buffer of its own."""
-    return Access(value, 0, dense_strides(value.shape))
+    if fast_axis is None:
+        return Access(value, 0, dense_strides(value.shape))
+    *others, last = dense_strides([value.shape[axis] for axis in with_last(len(value.shape), fast_axis)])
+    return Access(value, 0, (*others[:fast_axis], last, *others[fast_axis:]))
 
 
 def access_at(layout: Access, index: IndexMap, rank: int) -> Access:

@@ -27,7 +27,7 @@ class KernelStep(NamedTuple):
 
     @property
     def results(self) -> Sequence[Value]:
-        return [place.buffer for _, place in self.groups[-1].stores if place.buffer is not None]
+        return [place.buffer for group in self.groups[-1:] for _, place in group.stores if place.buffer is not None]
 
     def buffers(self) -> list[Value]:
         return [word for word in self.launch.tiling.words if isinstance(word, Value)]

@@ -92,7 +92,10 @@ class _Writer:
     def _gather(self, node: Node, index: IndexMap) -> int:
         table, *indices = node.inputs
         if table.is_constant and len(table.shape) == 1 and _cannot_miss(indices[0], table.shape[0]):
-            return self._load(table, (Affine(),), self.value(indices[0], index))
+            number = self._load(table, (Affine(),), self.value(indices[0], index))
+            if table.dtype.itemsize == 1 and table.dtype.is_integer and table.shape == (256,):
+                self.terms[number] = self.terms[number]._replace(attributes=(("is_byte_table", True),))
+            return number
         rank, wrap, offsets = len(indices[0].shape), (("wrap", node.attributes["wrap"]),), []
         for value, extent, stride in zip(indices, table.shape, self._layouts.of(table).strides, strict=False):
             operands = (self.value(value, index[:rank]), self._extent(extent))

@@ -10,14 +10,19 @@ import numpy as np
 
 from nputwin.dialects.operator import Call, Subgraph
 from nputwin.errors import InvalidInput
+from nputwin.formats.dtypes import as_dtype
 from nputwin.formats.precision import Precision
-from nputwin.graph.core import Value
+from nputwin.graph.bindings import Bindings
+from nputwin.graph.core import Graph, Value
+from nputwin.graph.dims import symbol
 from nputwin.graph.source import SourceNode
-from nputwin.graph.types import PartialType
+from nputwin.graph.types import PartialType, TensorType
+from nputwin.lang import at_once
 from nputwin.lowering.driver import blaming, by_output, passed_to, run_eagerly
 from nputwin.lowering.inference import by_rule, typed, with_typed_subgraphs
+from nputwin.ops.core import CORE, make_node
 from nputwin.runtime.arrays import beside, type_of
-from nputwin.runtime.engine import StepSummary
+from nputwin.runtime.engine import Engine, Executable, StepSummary
 
 
 class Program(Protocol):
@@ -25,6 +30,7 @@ class Program(Protocol):
 
     constants: Mapping[str, Value]
     precision: Precision
+    engine: Engine
 
     def for_body(self, node: SourceNode, body: Subgraph) -> Program: ...
 
@@ -45,6 +51,7 @@ class EagerStep:
         self._program, self._call, self._body = program, call, body
         self._constants = {name: program.constants[name] for name in call.node.reads if name not in types}
         self._types = {name: PartialType(*x.type) for name, x in self._constants.items()} | dict(types)
+        self._plans: dict[object, Executable] = {}
         self._prepared: _Prepared | None = None  # Python 3.11's cached_property has a lock that a fork can leave taken
 
     def _prepare(self) -> _Prepared:
@@ -71,7 +78,11 @@ class EagerStep:
             if self._body is None:
                 operands, precision = beside([*map(value_of, node.inputs)], ()), self._program.precision
                 runnable = call._replace(attributes=call.attributes | bodies)
-                returned = run_eagerly(runnable, operands, precision.inside(node.label))
+                token = at_once.ENGINE.set(self._compute)
+                try:
+                    returned = run_eagerly(runnable, operands, precision.inside(node.label))
+                finally:
+                    at_once.ENGINE.reset(token)
             else:
                 returned = bodies[""](*map(value_of, passed_to(self._body, call)))
             results = by_output(call, [np.asarray(x) if isinstance(x, np.generic) else x for x in returned])
@@ -82,6 +93,20 @@ class EagerStep:
             reason = "it runs the steps above" if bodies else "its shape depends on data"
             summaries.append(StepSummary(node.op_type, ", ".join(map(str, shown)), [node.label], reason))
         return types
+
+    def _compute(self, op: str, operands: Sequence[Any]) -> Any:
+        """With one plan for all shapes."""
+        engine, shapes = self._program.engine, [[f"{n}.{a}" for a in range(x.ndim)] for n, x in enumerate(operands)]
+        if "loop" not in engine.composites:  # only the processor's kernels do irregular work
+            return CORE[op].reference(*operands)
+        if (key := (op, *((x.dtype, x.ndim) for x in operands))) not in self._plans:
+            types = (
+                TensorType(as_dtype(x.dtype), tuple(map(symbol, s))) for x, s in zip(operands, shapes, strict=True)
+            )
+            node = make_node(op, list(map(Value, types)), {}, self._call.node)
+            self._plans[key] = engine.prepare(Graph(list(node.inputs), [node], [node.output]))
+        extents = {name: n for x, s in zip(operands, shapes, strict=True) for name, n in zip(s, x.shape, strict=True)}
+        return self._plans[key].bind(Bindings(extents)).run(operands, [None])[0]
 
     def _runnable(
         self, body: Subgraph, program: Program, values: Mapping[str, Any], summaries: list[StepSummary] | None

@@ -140,7 +140,8 @@ class Stage:
         self.tensors = {name: type_ for name, type_ in types.items() if not type_.containers}
         call = program.calls[start]
         has_containers = any(types[name].containers for name in call.node.inputs if name in types)
-        self.eager = EagerStep(program, call, types) if call.operator.eager or has_containers else None
+        is_eager = call.operator.eager and not (call.operator.as_loop and "loop" in program.engine.composites)
+        self.eager = EagerStep(program, call, types) if is_eager or has_containers else None
         self._segments = Cache[int, _Segment](_MOST_SEGMENTS)
         self.inputs_read: list[int] = []
         self._ready = Cache[object, _Ready | EagerStep]()
@@ -193,7 +194,7 @@ class Stage:
             engine.symbolic,
             engine.composites,
         )
-        alone = None if body is None else EagerStep(program, program.calls[self.start], self.types, body)
+        alone = None if count else EagerStep(program, program.calls[self.start], self.types, body)
         segment = _Segment(conditions, alone or engine.prepare(graph), self.start + count, outputs)
         self.inputs_read = sorted(conditions.inputs_read.union(self.inputs_read))
         return segment

@@ -10,7 +10,7 @@ from nputwin.dialects.mindspore.primitives import NNRT, dialect, primitive
 from nputwin.formats.dtypes import Array
 from nputwin.lang.checks import require
 from nputwin.lang.tensor import Tensor
-from nputwin.library.nms import survivors
+from nputwin.ops.suppression import survivors
 
 _DETECTION = NNRT["DETECTION_POST_PROCESS"]
 

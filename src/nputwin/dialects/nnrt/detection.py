@@ -13,8 +13,8 @@ from nputwin.graph.dims import may_be_at_most
 from nputwin.graph.source import SourceNode
 from nputwin.lang import functions as fn
 from nputwin.lang.checks import may_match, require
+from nputwin.lang.loops import unrolled
 from nputwin.lang.tensor import Tensor, cast
-from nputwin.lang.unrolling import unrolled
 from nputwin.library import spatial
 
 _NONE = -math.inf

@@ -2,6 +2,7 @@
 
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.errors import Unsupported
+from nputwin.graph.core import exact_key
 from nputwin.graph.dims import Shape, may_equal
 from nputwin.graph.source import SourceNode
 from nputwin.lang import functions as fn
@@ -54,8 +55,27 @@ def batch_normalization(
     return [channels_first(round_to(y, x.dtype)).reshape(*x.shape), *running]
 
 
+def _before_grouping(x: Tensor) -> Tensor | None:
+    """PyTorch writes a group norm as an instance norm of an image that was reshaped to [batch, groups, rest]."""
+    maker = x.value.producer
+    if maker is None or maker.op != "reshape" or x.rank != 3 or (whole := Tensor(maker.inputs[0])).rank < 3:
+        return None
+    channels, groups = whole.shape[1], x.shape[1]
+    is_whole = isinstance(channels, int) and isinstance(groups, int) and groups > 0 and channels % groups == 0
+    return whole if is_whole and exact_key(whole.shape[0]) == exact_key(x.shape[0]) else None
+
+
 @dialect.operator("InstanceNormalization", since=6)
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    if (whole := _before_grouping(x)) is not None:
+        y, groups = (
+            norms.standardise_groups(_image(whole), x.shape[1], epsilon),
+            (x.shape[1], whole.shape[1] // x.shape[1]),
+        )
+        gain, offset = (
+            p[:, None].broadcast_to(groups).reshape(-1) for p in _parameters(x, groups[:1], scale=scale, bias=bias)
+        )
+        return channels_first(round_to(y * gain + offset, x.dtype)).reshape(*x.shape)
     y, _, _ = norms.standardise(_image(x), range(1, x.rank - 1), epsilon)
     gain, offset = _parameters(x, x.shape[1:2], scale=scale, bias=bias)
     return channels_first(round_to(y * gain + offset, x.dtype))

@@ -1,7 +1,7 @@
 """Branches and loops."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,17 @@ from nputwin.dialects.onnx.schema import dialect
 from nputwin.dialects.operator import Subgraph
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
+from nputwin.graph import dims
 from nputwin.graph.core import exact_key
 from nputwin.graph.dims import Dim
 from nputwin.graph.types import PartialType
+from nputwin.lang import functions as fn
+from nputwin.lang import loops
 from nputwin.lang.checks import checked_axis, require
-from nputwin.lang.static import scalar_of
-from nputwin.lang.tensor import Tensor
+from nputwin.lang.static import constant_of, scalar_of
+from nputwin.lang.tensor import Tensor, constant
+
+_FOR_EVER = 2**62
 
 
 def _either(a: PartialType, b: PartialType, rule: str) -> PartialType:
@@ -97,7 +102,32 @@ def _counter_shape(body: Subgraph) -> tuple[int, ...]:
     return (1,) * len(next(iter(body.graph.inputs.values()), PartialType()).shape or ())
 
 
-@dialect.operator("Loop", outputs=None, eager=True, infer=_loop_types)
+def _is_true(condition: Tensor) -> bool:
+    return (known := constant_of(condition)) is not None and bool(known.all())
+
+
+def _loop_in_plan(
+    limit: Tensor | None = None, condition: Tensor | None = None, *states: Tensor, body: Subgraph
+) -> list[Tensor]:
+    """If it stacks outputs, its condition must be true throughout, or else their length would depend on data."""
+    first = constant(np.array(True)) if condition is None else condition
+    count = _FOR_EVER if limit is None else dims.maximum(scalar_of(limit), 0)
+    stacks = len(body.graph.outputs) > 1 + len(states)
+    require(first.dtype is dtypes.bool_ and dims.may_equal(first.size, 1), "the condition must be one bool")
+    require(len(body.graph.inputs) == 2 + len(states) <= len(body.graph.outputs) + 1, "the body must suit the states")
+
+    def step(number: Tensor, old: list[Tensor], elements: list[Tensor]) -> list[Tensor]:
+        goes_on, *results = body(number.reshape(*_counter_shape(body)), *[first] * stacks, *old)
+        require(not stacks or _is_true(goes_on), "the condition must stay true")
+        return results if stacks else [goes_on.reshape(*first.shape), *results]
+
+    if not stacks:
+        return loops.loop(step, count, [first, *states], stops=True)[1:]
+    require(limit is not None and _is_true(first) and dims.may_be_at_most(1, count), "there must be a first step")
+    return loops.loop(step, count, states)
+
+
+@dialect.operator("Loop", outputs=None, eager=True, infer=_loop_types, as_loop=_loop_in_plan)
 def loop(limit: Array | None = None, condition: Array | None = None, *initial: Any, body: Subgraph) -> tuple[Any, ...]:
     """Without a condition input the standard ignores the body's, but ONNX Runtime heeds it, and so do we."""
     states, rows, shape = [np.array(True) if condition is None else condition, *initial], [], _counter_shape(body)
@@ -140,7 +170,23 @@ def _scan_types(*inputs: PartialType, body: Subgraph, num_scan_inputs: int, **li
     return [*final, *(_with_axis(x, axis, lengths[0]) for x, axis in zip(results, axes, strict=True))]
 
 
-@dialect.operator("Scan", since=9, outputs=None, eager=True, infer=_scan_types)
+def _scan_in_plan(*inputs: Tensor, body: Subgraph, num_scan_inputs: int, **lists: list[int]) -> list[Tensor]:
+    def arranged(tensors: Sequence[Tensor], side: str) -> Iterator[tuple[Tensor, int, int]]:
+        names = (f"scan_{side}_axes", f"scan_{side}_directions")
+        return zip(tensors, *(_for_each(len(tensors), lists.get(name), name) for name in names), strict=True)  # type: ignore[return-value]
+
+    states, scanned = _split(inputs, num_scan_inputs)
+    moved = ((fn.move_axis(x, axis, 0), back) for x, axis, back in arranged(scanned, "input"))
+    scanned = [fn.flip(x, 0) if back else x for x, back in moved]
+    count = scanned[0].shape[0]
+    require(all(dims.may_equal(x.shape[0], count) for x in scanned) and dims.may_be_at_most(1, count), "one length")
+    require(len(body.graph.inputs) == len(inputs) and len(body.graph.outputs) >= len(states), "the body must suit")
+    results = loops.loop(lambda number, old, elements: body(*old, *elements), count, states, scanned)
+    stacks = arranged(results[len(states) :], "output")
+    return [*results[: len(states)], *(fn.move_axis(fn.flip(x, 0) if back else x, 0, axis) for x, axis, back in stacks)]
+
+
+@dialect.operator("Scan", since=9, outputs=None, eager=True, infer=_scan_types, as_loop=_scan_in_plan)
 def scan(
     *inputs: Array,
     body: Subgraph,

@@ -4,8 +4,9 @@ import numpy as np
 
 from nputwin.dialects.onnx.schema import dialect
 from nputwin.formats.dtypes import Array
+from nputwin.lang import at_once
 from nputwin.lang.checks import checked_axis, require
-from nputwin.library.nms import survivors
+from nputwin.ops.suppression import suppress
 
 
 @dialect.operator("NonZero", eager=True)
@@ -66,9 +67,7 @@ def non_max_suppression(
     if center_point_box:
         with np.errstate(all="ignore"):
             boxes = np.concatenate([boxes[..., :2] + side * boxes[..., 2:] / 2 for side in (-1, 1)], -1)
-    selected = [
-        (batch, label, box)
-        for batch, label in np.argwhere(qualifies.any(-1))
-        for box in survivors(boxes[batch], scores[batch, label], qualifies[batch, label], overlap, int(most))
-    ]
-    return np.array(selected, np.int64).reshape(-1, 3)
+    places = np.zeros((*scores.shape[:2], min(max(int(most), 0), scores.shape[2])), bool)
+    operands = (boxes, scores, qualifies, np.array(overlap, boxes.dtype), places)
+    kept = at_once.compute("suppress", *operands) if boxes.dtype == scores.dtype == np.float32 else suppress(*operands)
+    return np.column_stack([*np.nonzero(kept >= 0)[:2], kept[kept >= 0]])

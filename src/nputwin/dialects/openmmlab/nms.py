@@ -15,7 +15,7 @@ from nputwin.graph.types import TensorType
 from nputwin.lang import functions as fn
 from nputwin.lang.checks import may_match, require, require_choice
 from nputwin.lang.tensor import Tensor, round_to, widen
-from nputwin.library.nms import survivors
+from nputwin.ops.suppression import survivors
 
 dialect.operator("BatchMultiClassNMS", outputs=("boxes", "scores", "classes", "count"))(batch_nms)
 

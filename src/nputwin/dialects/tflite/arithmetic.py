@@ -40,7 +40,13 @@ def _on_one_scale(a: Input, b: Input, headroom: int) -> tuple[Tensor, Tensor, An
     """Both as int32 in steps of the third result, which is twice the larger scale over `2**headroom`."""
     _same_type(a, b)
     common = 2 * np.float64(max(a.scale, b.scale))
-    first, second = (Multiplier.of(np.float64(x.scale) / common).times(x.centred() << headroom) for x in (a, b))
+
+    def rescaled(x: Input) -> Tensor:
+        factor = np.float64(x.scale) / common
+        is_exact = factor == 0.5 and headroom
+        return x.centred() << headroom - 1 if is_exact else Multiplier.of(factor).times(x.centred() << headroom)
+
+    first, second = rescaled(a), rescaled(b)
     return first, second, common / np.float64(1 << headroom)
 
 

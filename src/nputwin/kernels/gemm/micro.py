@@ -25,6 +25,8 @@ ROWS = 6
 DEPTH_BLOCK = 1024
 """Rows of a panel that are used at a time, so that they and the block of a stay in cache."""
 _UNROLL = 4
+_LOAD_COST = 0.4
+"""Of broadcasting an element of a, in vectors of products."""
 _STREAM_AHEAD_BYTES = 256
 
 Layout = Literal["packed", "int16x2", "int8x4", "rows", "columns", "strided"]
@@ -44,13 +46,17 @@ class RegisterBlock(NamedTuple):
     @property
     def streams(self) -> int:
         """Panels that a GEMV reads at once. That hides the latency of a sum, and keeps more reads in flight."""
-        return 8 // self.vectors
+        return 8 // max(self.vectors, 2)
 
 
-def register_block(target: Target, dtype: DType) -> RegisterBlock:
-    """As many sums as fit beside a row of the panel and a broadcast element of a."""
-    lanes = target.vector_bytes // max(4, dtype.itemsize)
-    return RegisterBlock(ROWS, 4 if target.registers == 32 else 2, lanes)
+def register_block(target: Target, dtype: DType, columns: object = None) -> RegisterBlock:
+    """As many sums as fit beside a row of the panel and an element of a, unless fewer waste less of so many columns."""
+    lanes, most = target.vector_bytes // max(4, dtype.itemsize), 4 if target.registers == 32 else 2
+
+    def cost(vectors: int) -> float:
+        return -(-columns // (vectors * lanes)) * (vectors + _LOAD_COST) if isinstance(columns, int) else -vectors
+
+    return RegisterBlock(ROWS, min(range(most, 0, -1), key=cost), lanes)
 
 
 class Arguments(NamedTuple):
@@ -90,9 +96,10 @@ class Multiply:
     b_dtype: DType
     a_is_dense: bool
     b_layout: Layout
+    block: RegisterBlock
 
     def emit(self, target: Target) -> Function:
-        f, block = Function(target, len(Arguments._fields)), register_block(target, self.dtype)
+        f, block = Function(target, len(Arguments._fields)), self.block
         given, layout = Arguments(*f.arguments), self.b_layout
         c, b = Pointer.at(f, given.c, self.dtype), Pointer.at(f, given.b, self.b_dtype)
         b_strides = (1 if layout == "columns" else given.b_step, 1 if layout == "rows" else given.b_column_stride)

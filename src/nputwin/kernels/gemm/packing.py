@@ -13,20 +13,20 @@ from nputwin.jit.vector import Vector, transpose
 _BLOCK = 8
 
 
-def pack_weights(matrix: Array, width: int) -> Array:
-    """`[k, n]` as `[panels, k, width]`."""
-    (depth, columns), whole = matrix.shape, matrix.shape[1] // width
-    panels = aligned_empty((-(-columns // width), depth, width), matrix.dtype)
-    source, packed = (x.view(f"i{x.itemsize}") for x in (matrix, panels))  # NumPy is slow to copy narrow floats
-    packed[:whole] = source[:, : whole * width].reshape(depth, whole, width).transpose(1, 0, 2)
-    packed[whole:] = 0
-    packed[whole:, :, : columns - whole * width] = source[:, whole * width :]
+def pack_weights(matrices: Array, width: int) -> Array:
+    """`[matrices, k, n]` as `[matrices, panels, k, width]`."""
+    (count, depth, columns), whole = matrices.shape, matrices.shape[2] // width
+    panels = aligned_empty((count, -(-columns // width), depth, width), matrices.dtype)
+    source, packed = (x.view(f"i{x.itemsize}") for x in (matrices, panels))  # NumPy is slow to copy narrow floats
+    packed[:, :whole] = source[..., : whole * width].reshape(count, depth, whole, width).swapaxes(1, 2)
+    packed[:, whole:] = 0
+    packed[:, whole:, :, : columns - whole * width] = source[:, None, :, whole * width :]
     return panels
 
 
 def unpack_weights(panels: Array, columns: int, order: str) -> Array:
     """The matrix's elements, row after row for the order "C", and column after column for "F"."""
-    bits, (count, depth, width) = panels.view(f"i{panels.itemsize}"), panels.shape
+    bits, (count, depth, width) = panels[0].view(f"i{panels.itemsize}"), panels.shape[1:]
     if order == "F":
         return bits.transpose(0, 2, 1).reshape(count * width, depth)[:columns].ravel().view(panels.dtype)
     return bits.transpose(1, 0, 2).reshape(depth, count * width)[:, :columns].ravel().view(panels.dtype)

@@ -1,14 +1,18 @@
 """Cutting a matmul into blocks that suit the caches and the threads."""
 
+import math
+
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.graph import dims
+from nputwin.graph.bindings import estimate
 from nputwin.graph.core import Value
 from nputwin.graph.dims import Dim, is_literal
 from nputwin.kernels.family import Callee, Launch, Machine, Tiling
 from nputwin.kernels.formula import Formula, Place, describe
+from nputwin.kernels.gemm import amx
 from nputwin.kernels.gemm.axes import matmul_axes
-from nputwin.kernels.gemm.micro import DEPTH_BLOCK, TERMS_PER_WORD, Layout, Multiply, register_block
+from nputwin.kernels.gemm.micro import DEPTH_BLOCK, TERMS_PER_WORD, Layout, Multiply, RegisterBlock, register_block
 from nputwin.kernels.gemm.routine import Gemm, Limited, Sizes
 from nputwin.kernels.gemm.weights import packed_weights
 from nputwin.kernels.group import Access, Group
@@ -54,12 +58,24 @@ def tile_matmul(
     group, batch_axes, a, b, terms, term_strides = matmul_axes(group)
     assert a.buffer is not None and b.buffer is not None
     batch, rows, columns = group.extents[:batch_axes], dims.product(group.extents[batch_axes:-1]), group.extents[-1]
-    runs, block, is_dense = dims.product(terms[:-1]), register_block(machine.target, dtype), term_strides[-1] == 1
+    runs, block, is_dense = (
+        dims.product(terms[:-1]),
+        register_block(machine.target, dtype, columns),
+        term_strides[-1] == 1,
+    )
     layout: Layout = "rows" if is_literal(b.strides[-1], 1) else "columns" if is_literal(b_step, 1) else "strided"
     packings: dict[DType, Layout] = {dtypes.int16: "int16x2", machine.target.byte_input: "int8x4"}
     packing = packings.get(a.buffer.dtype, "packed") if is_dense and dtype is dtypes.int32 else "packed"
-    if packed := packed_weights(b, b_step, (runs, terms[-1], columns), block.width, TERMS_PER_WORD[packing], machine):
-        b, layout = Access(packed, 0, (*b.strides[:-1], packed.shape[1])), packing
+    is_bytes = packing == "int8x4" and machine.target.has_amx and estimate(runs * terms[-1]) >= amx.TILE_BYTES // 2
+    shape, wants_tiles = (
+        (*batch, runs, terms[-1], columns),
+        is_bytes and min(map(estimate, (rows, columns))) > 16 and height is None,
+    )
+    tiled = packed_weights(b, b_step, shape, amx.WIDTH, 4, machine, amx.TILE_ROWS) if wants_tiles else None
+    block = RegisterBlock(amx.ROWS, amx.WIDTH // block.lanes, block.lanes) if tiled else block
+    if packed := tiled or packed_weights(b, b_step, shape, block.width, TERMS_PER_WORD[packing], machine):
+        each = (0 if is_literal(stride, 0) else dims.product(packed.shape[1:]) for stride in b.strides[:-1])
+        b, layout = Access(packed, 0, (*each, packed.shape[2])), packing
     assert b.buffer is not None
 
     depth, share, is_gemv = runs * terms[-1], columns, dims.is_at_most(rows, 1) if packed else 0
@@ -70,20 +86,22 @@ def tile_matmul(
         share = dims.product(batch) * dims.ceil_div(rows, dims.maximum(height, 1)) * columns // wanted
         share = dims.minimum(dims.minimum(share, columns), dims.select(is_gemv, _GEMV_COLUMNS, _MOST_COLUMNS))
         share = dims.round_up(share, dims.select(is_gemv, block.streams * block.width, 1))
-    width = dims.round_up(dims.maximum(share, 1), max(block.width, LANES))
+    width = dims.round_up(dims.maximum(share, 1), math.lcm(block.width, LANES))
     row_blocks, column_blocks = dims.ceil_div(rows, dims.maximum(height, 1)), dims.ceil_div(columns, width)
     keeps = 0 if packed else dims.is_at_most(2, row_blocks) * dims.is_at_most(width * depth, _MOST_KEPT)
-    chunk = dims.select(is_gemv, width, dims.minimum(width, _CHUNK))
+    chunk = dims.select(is_gemv, width, dims.minimum(width, dims.round_up(_CHUNK, math.lcm(block.width, LANES))))
 
     tiling = Tiling()
     formula = describe(group, tiling, len(group.extents) - 1)
-    hinted = _whole_matrices(formula) if packed else ()
+    # Rows that are finished in one piece follow each other in memory, and the processor fetches those by itself.
+    hinted = _whole_matrices(formula) if packed and estimate(columns) > _CHUNK else ()
+    multiply = Multiply(dtype, a.buffer.dtype, b.buffer.dtype, is_dense, layout, block)
     routine = Gemm(
         formula,
         dtype,
         is_packed=packed is not None,
         hinted=hinted,
-        multiply=tiling.word(Callee(Multiply(dtype, a.buffer.dtype, b.buffer.dtype, is_dense, layout))),
+        multiply=tiling.word(Callee(amx.MultiplyTiles() if tiled else multiply)),
         a=tiling.strided(a),
         b=tiling.strided(b),
         extents=tiling.words_for(group.extents),
@@ -93,6 +111,7 @@ def tile_matmul(
         limit=limit and (limit[0], tiling.address(limit[1], 0)),
     )
     panels = 0 if packed else dims.maximum(keeps * width * depth, DEPTH_BLOCK * block.width)
+    panels = amx.ROWS * (depth + 3 * amx.TILE_BYTES) // 4 + 32 if tiled else panels
     tables_bytes = 8 * dims.round_up(height + runs + len(hinted) * (height + 1), 8)
     scratch_bytes = tables_bytes + (height * (chunk + LANES) + panels) * dtype.itemsize
     cycles = height * width * (depth + formula.cost) // 16

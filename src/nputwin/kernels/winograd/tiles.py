@@ -18,7 +18,7 @@ from nputwin.jit.target import Target
 from nputwin.jit.vector import at_most
 from nputwin.kernels.family import Address, Callee, Kernel, Launch, Machine, Strided, Tiling, Word
 from nputwin.kernels.formula import Formula, describe
-from nputwin.kernels.gemm.micro import Arguments, Multiply
+from nputwin.kernels.gemm.micro import Arguments, Multiply, register_block
 from nputwin.kernels.gemm.routine import emit_epilogue
 from nputwin.kernels.group import Group
 from nputwin.kernels.loops import LANES, each_position, unravel
@@ -29,7 +29,7 @@ from nputwin.passes.bounds import largest_magnitude
 from nputwin.passes.folding import as_constant
 
 NAME = "winograd"
-_WIDTH = 64
+_WIDTHS = (64, 48, 32)
 """Output channels in a task."""
 _MOST_TILES = {2: 60, 4: 30}
 _SMALL_IMAGE = 100
@@ -70,24 +70,26 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
     grid = (batch, dims.ceil_div(height, side), dims.ceil_div(width, side))
     blocks = dims.ceil_div(dims.product(grid), _MOST_TILES[side])
     tiles, planes = dims.ceil_div(dims.product(grid), dims.maximum(blocks, 1)), (side + 2) ** 2
-    tiling = Tiling()
+    tiling, span = Tiling(), min(_WIDTHS, key=lambda span: -(-int(outputs) // span) * (span + 8))
+    block = register_block(machine.target, dtype, span)
     formula = describe(group, tiling, len(group.extents) - 1)
-    multiply = Multiply(dtype, x.dtype, dtype, True, "packed" if dtype.is_float else "int16x2")
-    callees = _Callees(Callee(Forward(side, x.dtype)), Callee(multiply), Callee(Backward(side, dtype, _WIDTH)))
+    multiply = Multiply(dtype, x.dtype, dtype, True, "packed" if dtype.is_float else "int16x2", block)
+    callees = _Callees(Callee(Forward(side, x.dtype)), Callee(multiply), Callee(Backward(side, dtype, span)))
     routine = Tiles(
         formula,
         side,
+        span,
         dtype,
         callees=tiling.named(callees),
         x=tiling.strided(group.anchor.operands[0]),
-        weights=tiling.address(transformed_weights(weights, side, _WIDTH, machine), 0),
+        weights=tiling.address(transformed_weights(weights, side, span, block.width, machine), 0),
         grid=tiling.words_for(grid),
         sizes=tiling.named(_Sizes(height, width, channels, outputs, tiles)),
     )
-    sums = planes * (tiles * _WIDTH + _SKEW) + side * side * _WIDTH
+    sums = planes * (tiles * span + _SKEW) + side * side * span
     scratch = sums * dtype.itemsize + planes * (tiles * channels + _SKEW) * x.dtype.itemsize + 8 * (tiles + planes)
-    tasks = dims.ceil_div(dims.product(grid), dims.maximum(tiles, 1)) * dims.ceil_div(outputs, _WIDTH)
-    return [Launch(routine, tiling, tasks, planes * tiles * _WIDTH * channels // 16, scratch)]
+    tasks = dims.ceil_div(dims.product(grid), dims.maximum(tiles, 1)) * dims.ceil_div(outputs, span)
+    return [Launch(routine, tiling, tasks, planes * tiles * span * channels // 16, scratch)]
 
 
 class _Callees(NamedTuple):
@@ -108,6 +110,7 @@ class _Sizes(NamedTuple):
 class Tiles:
     formula: Formula
     side: int
+    span: int
     dtype: DType
     callees: _Callees
     x: Strided
@@ -116,16 +119,16 @@ class Tiles:
     sizes: _Sizes
 
     def emit(self, target: Target) -> Function:
-        k, side, planes = Kernel(target), self.side, (self.side + 2) ** 2
+        k, side, span, planes = Kernel(target), self.side, self.span, (self.side + 2) ** 2
         (forward, multiply, backward), grid = k.read_named(self.callees), list(map(k.read, self.grid))
         height, width, channels, outputs, tiles = k.read_named(self.sizes)
-        column_blocks = (outputs + (_WIDTH - 1)) // _WIDTH
+        column_blocks = (outputs + (span - 1)) // span
         block, column_block = unravel(k.task, [k.constant(0), column_blocks])
-        first, left = block * tiles, column_block * _WIDTH
-        stop, right = at_most(first + tiles, math.prod(grid)), at_most(left + _WIDTH, outputs)
+        first, left = block * tiles, column_block * span
+        stop, right = at_most(first + tiles, math.prod(grid)), at_most(left + span, outputs)
 
-        results, sum_stride, input_stride = k.scratch(self.dtype), tiles * _WIDTH + _SKEW, tiles * channels + _SKEW
-        sums = results + side * side * _WIDTH
+        results, sum_stride, input_stride = k.scratch(self.dtype), tiles * span + _SKEW, tiles * channels + _SKEW
+        sums = results + side * side * span
         inputs = Pointer.at(k, (sums + planes * sum_stride).address, self.x.address.dtype)
         addresses = Pointer.at(k, (inputs + planes * input_stride).address, dtypes.int64)
         offsets, strides = addresses + tiles, map(k.read, self.x.strides[-3:-1])
@@ -139,10 +142,10 @@ class Tiles:
         depth = channels if self.dtype.is_float else channels >> 1
         with k.loop(0, planes) as plane:
             offsets.store(plane * input_stride)
-            b = k.pointer(self.weights) + (column_block * planes + plane) * depth * _WIDTH
+            b = k.pointer(self.weights) + (column_block * planes + plane) * depth * span
             arguments = Arguments(
                 c=(sums + plane * sum_stride).address,
-                c_stride=_WIDTH,
+                c_stride=span,
                 row_addresses=addresses.address,
                 run_offsets=offsets.address,
                 b=b.address,
@@ -155,10 +158,10 @@ class Tiles:
 
         outside = Point(k, self.formula)
         with each_position(k, first, stop, grid) as (tile, (*image, y, x)):
-            k.call(backward, results.address, (sums + (tile - first) * _WIDTH).address, sum_stride)
+            k.call(backward, results.address, (sums + (tile - first) * span).address, sum_stride)
             rows, columns = at_most(height - y * side, side), at_most(width - x * side, side)
             with k.loop(0, rows) as i, k.loop(0, columns) as j:
                 line = outside.at(dict(enumerate([*image, y * side + i, x * side + j])))
-                emit_epilogue(line, results + (i * side + j) * _WIDTH, left, right)
+                emit_epilogue(line, results + (i * side + j) * span, left, right)
         k.finish()
         return k

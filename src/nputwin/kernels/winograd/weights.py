@@ -11,7 +11,6 @@ from nputwin.graph.core import Value
 from nputwin.graph.types import TensorType
 from nputwin.jit.memory import aligned_empty
 from nputwin.kernels.family import Machine, PackedWeights
-from nputwin.kernels.gemm.micro import register_block
 from nputwin.kernels.winograd.transforms import INTEGER_SCALE, matrices, on_both_axes
 from nputwin.passes.folding import as_constant
 
@@ -25,13 +24,12 @@ def _combine(factors: list[float], arrays: Sequence[Array]) -> Array:
     return total
 
 
-def transformed_weights(weights: Value, side: int, block_width: int, machine: Machine) -> Value:
+def transformed_weights(weights: Value, side: int, block_width: int, panel_width: int, machine: Machine) -> Value:
     """`[3, 3, channels, outputs]` as `[blocks, planes, panels, channels, panel_width]`; integers as pairs in int32."""
     found, (_, _, channels, outputs) = as_constant(weights), map(int, weights.shape)
     assert found is not None
     if (packed := machine.packed.get(key := ("winograd", found.key, side))) is None:
         dtype, depth = (dtypes.float32, channels) if weights.dtype.is_float else (dtypes.int32, channels // 2)
-        panel_width = register_block(machine.target, dtype).width
         shape = (-(-outputs // block_width), (side + 2) ** 2, block_width // panel_width, depth, panel_width)
         pack = partial(_transformed, found.elements, side, shape)
         machine.packed[key] = packed = PackedWeights(TensorType(dtype, shape), pack)

@@ -24,14 +24,12 @@ _CODES = 1 << 16
 _MOST_NODES = 96
 
 
-class _Function(NamedTuple):
+class Function(NamedTuple):
     argument: Value
     nodes: tuple[Node, ...] = ()
 
 
-def lookup_tables(
-    graph: Graph, folded: MutableMapping[object, Value], compute: Callable[[Graph, Array], Array]
-) -> None:
+def lookup_tables(graph: Graph, folded: MutableMapping[object, Value], compute: Callable[..., Array]) -> None:
     """`compute` runs a graph with the kernels that would otherwise have run, so no result changes by a bit."""
     if not any(node.op in _COSTLY for node in graph.nodes):
         return
@@ -48,7 +46,7 @@ def lookup_tables(
 
 
 def _table(
-    function: _Function, result: Value, folded: MutableMapping[object, Value], compute: Callable[[Graph, Array], Array]
+    function: Function, result: Value, folded: MutableMapping[object, Value], compute: Callable[[Graph, Array], Array]
 ) -> Value:
     argument = function.argument
     every_code = Value(TensorType(argument.dtype, (_CODES,)))
@@ -65,23 +63,23 @@ def _table(
     return table
 
 
-def _costly_ends(graph: Graph) -> dict[Value, _Function]:
+def _costly_ends(graph: Graph) -> dict[Value, Function]:
     """The last values of costly functions."""
-    functions: dict[Value, _Function] = {}
+    functions: dict[Value, Function] = {}
     ends = set(graph.outputs)
     for node in graph.nodes:
-        numbers = {x: _nodes_of_a_number(x) for x in node.inputs}
-        parts = [functions.get(x) or _Function(x) for x in node.inputs if not numbers[x]]
+        numbers = {x: nodes_of_a_number(x) for x in node.inputs}
+        parts = [functions.get(x) or Function(x) for x in node.inputs if not numbers[x]]
         makers = dict.fromkeys(chain(*numbers.values(), *(part.nodes for part in parts), [node]))
         is_pure = CORE[node.op].kind == "elementwise" and node.op != "check" and len(makers) <= _MOST_NODES
         if is_pure and len({part.argument for part in parts}) == 1 and parts[0].argument.dtype in _HALVES:
-            functions[node.output] = _Function(parts[0].argument, tuple(makers))
+            functions[node.output] = Function(parts[0].argument, tuple(makers))
         else:
             ends.update(node.inputs)
     return {x: found for x in ends if (found := functions.get(x)) and any(node.op in _COSTLY for node in found.nodes)}
 
 
-def _nodes_of_a_number(value: Value) -> tuple[Node, ...]:
+def nodes_of_a_number(value: Value) -> tuple[Node, ...]:
     """What makes the value, if it is one fixed number repeated."""
     if (view := value.producer) is None or view.op != "broadcast" or not is_literal(view.inputs[0].type.size, 1):
         return ()

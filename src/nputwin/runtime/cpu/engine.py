@@ -1,7 +1,7 @@
 """The `compiled` engine: a plan is linked once, bound to each shape by arithmetic, and run as native calls."""
 
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from ctypes import c_int64
 from weakref import WeakValueDictionary
 
@@ -10,7 +10,7 @@ import numpy as np
 from nputwin.errors import our_fault
 from nputwin.formats.dtypes import Array
 from nputwin.graph.bindings import Bindings
-from nputwin.graph.core import Graph, Value
+from nputwin.graph.core import Graph, Node, Value
 from nputwin.graph.dims import Dim
 from nputwin.graph.limits import require_memory
 from nputwin.jit.compiler import address_of
@@ -18,13 +18,15 @@ from nputwin.jit.pool import Stretch, shared_pool
 from nputwin.jit.scheduler import Job, Step
 from nputwin.jit.target import host_target
 from nputwin.kernels import cpu_kernels
-from nputwin.kernels.family import Callee, Fault, Machine, PackedWeights
+from nputwin.kernels.advance import ENDED, Advance
+from nputwin.kernels.family import Callee, Fault, Launch, Machine, PackedWeights, Tiling
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
 from nputwin.passes.driver import optimise
 from nputwin.passes.pipelines import CPU
 from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan, source_names
 from nputwin.runtime.cpu.arenas import Results, Workspace, Workspaces
+from nputwin.runtime.cpu.loops import run_loop
 from nputwin.runtime.engine import Executable, StepSummary
 from nputwin.runtime.reference import interpreter_for_strings
 from nputwin.runtime.tables import Table, arena_offsets, numbered_buffers
@@ -35,7 +37,7 @@ _WORTH_A_THREAD = 100_000
 
 class CompiledEngine:
     symbolic = True
-    composites: Collection[str] = ("convolution", "pooling", "attention")
+    composites: Collection[str] = ("convolution", "pooling", "attention", "loop")
 
     def __init__(self, threads: int, strict: bool, runs_once: bool = False) -> None:
         self.machine, self._strict = Machine(host_target(), threads), strict
@@ -59,18 +61,22 @@ class CompiledEngine:
                 )
             )
 
-    def _link(self, graph: Graph) -> "LinkedPlan":
-        return LinkedPlan(make_plan(graph, self._kernels, self.machine), self)
+    def _link(self, graph: Graph, is_body: bool = False) -> "LinkedPlan":
+        plan = make_plan(graph, self._kernels, self.machine)
+        if is_body:
+            plan.steps.append(KernelStep("advance", Launch(Advance(), Tiling(), 1, 100), []))
+        loops = [step.node for step in plan.steps if isinstance(step, NumPyStep)]
+        return LinkedPlan(plan, self, {node: self._link(node.body, is_body=True) for node in loops if node.body})
 
-    def _compute(self, graph: Graph, x: Array) -> Array:
-        return self._link(graph).bind(Bindings({})).run([x], [None])[0]
+    def _compute(self, graph: Graph, *inputs: Array) -> Array:
+        return self._link(graph).bind(Bindings({})).run(inputs, [None])[0]
 
 
 class LinkedPlan:
     """A plan whose kernels are loaded. Its table holds a row for each kernel step, and then all the tiling data."""
 
-    def __init__(self, plan: Plan, engine: CompiledEngine) -> None:
-        self.plan, self.engine = plan, engine
+    def __init__(self, plan: Plan, engine: CompiledEngine, bodies: Mapping[Node, "LinkedPlan"]) -> None:
+        self.plan, self.engine, self.bodies = plan, engine, bodies
         self.faults: list[Fault] = []
         self.kernel_steps = [step for step in plan.steps if isinstance(step, KernelStep)]
         self.buffers = numbered_buffers(plan)
@@ -125,6 +131,7 @@ class BoundPlan:
         self._offsets, self._size_bytes = arena_offsets(plan.arena, bindings, arena_start, 64)
         require_memory(self._size_bytes + sum(bindings(x.type.size) * x.dtype.itemsize for x in plan.graph.outputs))
 
+        self._bodies = {node: body.bind(bindings) for node, body in linked.bodies.items()}
         self._table = linked.table.bind(bindings)
         rows = self._table[: Step.WORDS * len(linked.kernel_steps)].reshape(-1, Step.WORDS)
         rows[:, Step.TILING] += self._table.ctypes.data
@@ -172,6 +179,25 @@ class BoundPlan:
         self._workspaces.give_back(workspace)  # after an error it is dropped instead
         return arrays[first_output:]
 
+    def _repeat(self, inputs: Sequence[Array], outputs: Sequence[Array], rounds: int) -> bool:
+        """A body that is one stretch takes all its rounds in one native call. Any other takes one."""
+        workspace, arrays, fault = self._workspaces.take(self._size_bytes), [*inputs, *outputs], 0
+        if workspace.prepared_for is not self._token:
+            self._prepare(workspace)
+        for number, x in enumerate(arrays):
+            workspace.arrays[number] = id(x)
+        for action in self._actions:
+            if isinstance(action, NumPyStep):
+                self._run_in_numpy(action, arrays, workspace)
+                continue
+            fault = shared_pool().run(
+                workspace.job, workspace.address, action, rounds if len(self._actions) == 1 else 1
+            )
+            if fault not in (0, ENDED):
+                raise self._linked.faults[fault - 1].describe(workspace.job[Job.FOUND], self._bindings)
+        self._workspaces.give_back(workspace)
+        return not fault
+
     def _prepare(self, workspace: Workspace) -> None:
         linked, address, job = self._linked, workspace.address, workspace.job
         end, count = Job.WORDS + len(linked.bases), len(linked.plan.graph.inputs) + len(self._outputs)
@@ -203,18 +229,33 @@ class BoundPlan:
             strides = [bindings(stride) * dtype.itemsize for stride in layout.strides]
             return np.ndarray(shape, dtype, memory.view(np.uint8), bindings(layout.offset) * dtype.itemsize, strides)
 
-        results = evaluate(step.node, list(map(view, step.node.inputs, step.operands)), bindings)
+        operands = list(map(view, step.node.inputs, step.operands))
+        if body := self._bodies.get(step.node):
+            how = {name: x for name, x in step.node.attributes.items() if name != "body"}
+            how["count"] = bindings(how["count"])
+            run_loop(body._repeat, operands, [view(value, None) for value in step.node.outputs], **how)
+            return
+        results = evaluate(step.node, operands, bindings)
         for value, result in zip(step.node.outputs, results, strict=True):
             view(value, None)[...] = result
 
     def summaries(self) -> list[StepSummary]:
-        return summarise(self._linked.plan, self._bindings)
+        """A loop's line follows those of its body."""
+        lines, plan = [], self._linked.plan
+        for step, line in zip(plan.steps, summarise(plan, self._bindings), strict=True):
+            body = self._bodies.get(step.node) if isinstance(step, NumPyStep) else None
+            lines += [line] if body is None else [*body.summaries()[:-1], line]
+        return lines
 
 
 def summarise(plan: Plan, bindings: Bindings) -> list[StepSummary]:
     summaries = []
     for step in plan.steps:
         types = ", ".join(f"{x.dtype}{list(bindings.shape(x.shape))}" for x in step.results)
-        kernel, reason = (step.family, "") if isinstance(step, KernelStep) else (step.node.op, step.reason)
+        kernel, reason = (
+            (step.family, "")
+            if isinstance(step, KernelStep)
+            else (step.node.op, step.reason * (step.node.op != "loop"))
+        )
         summaries.append(StepSummary(kernel, types, source_names(step.nodes), reason))
     return summaries

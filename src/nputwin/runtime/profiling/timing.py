@@ -16,7 +16,7 @@ from nputwin.graph.core import Graph
 from nputwin.graph.source import SourceGraph
 from nputwin.ops.core import CORE
 from nputwin.planner.plan import KernelStep, NumPyStep, source_names
-from nputwin.runtime.cpu.engine import BoundPlan, CompiledEngine, LinkedPlan
+from nputwin.runtime.cpu.engine import BoundPlan, CompiledEngine, LinkedPlan, summarise
 from nputwin.runtime.engine import Executable, StepSummary
 from nputwin.runtime.profiling.roofline import bytes_of, flops_of
 from nputwin.runtime.runner import Runner
@@ -107,7 +107,7 @@ class _TimedPlan(BoundPlan):
         self._launches: list[Any] = []
         super().__init__(linked, bindings)
         launches, steps = iter(self._launches), []
-        described = zip(linked.plan.steps, self.summaries(), strict=True)
+        described = zip(linked.plan.steps, summarise(linked.plan, bindings), strict=True)
         for _, together in itertools.groupby(described, lambda pair: _identity(pair[0])):
             parts, (summary, *_) = zip(*together, strict=True)
             step = Step(_named(summary, parts[0]), flops_of(parts[0], bindings), bytes_of(parts[0], bindings))

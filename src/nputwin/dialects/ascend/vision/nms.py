@@ -13,7 +13,7 @@ from nputwin.graph.types import TensorType
 from nputwin.lang import functions as fn
 from nputwin.lang.checks import may_match, require
 from nputwin.lang.tensor import Tensor, cast, round_to, widen
-from nputwin.library.nms import survivors
+from nputwin.ops.suppression import survivors
 
 
 @dialect.operator("NPUNmsV4", outputs=("indices", "count"), eager=True)

@@ -7,8 +7,8 @@ from nputwin.dialects.ascend.common import FLOATS, dialect
 from nputwin.graph.dims import Dim, may_be_at_most
 from nputwin.lang import functions as fn
 from nputwin.lang.checks import may_match, require, require_choice, require_dtype
+from nputwin.lang.loops import unrolled
 from nputwin.lang.tensor import Tensor, round_to, widen
-from nputwin.lang.unrolling import unrolled
 from nputwin.library import recurrent
 from nputwin.library.recurrent import State
 

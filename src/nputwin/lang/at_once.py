@@ -1,0 +1,15 @@
+"""Letting an eager operator have the heavy part of its work done by the engine."""
+
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+
+from nputwin.formats.dtypes import Array
+from nputwin.ops.core import CORE
+
+ENGINE: ContextVar[Callable[[str, Sequence[Array]], Array]] = ContextVar("engine")
+
+
+def compute(op: str, *operands: Array) -> Array:
+    """The result of a core operator that has no attributes."""
+    engine = ENGINE.get(None)
+    return CORE[op].reference(*operands) if engine is None else engine(op, operands)
