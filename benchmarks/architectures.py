@@ -90,7 +90,8 @@ def _steady_state(name: str, threads: int) -> Result:
     expected = expected if exact is None else exact.run(None, feed)
     for runtime in (US, STRICT):
         if (found := distance(contestants[runtime](), expected)) > tolerance(name):
-            assert found <= 5 * (noise := sensitivity(exact or onnx_runtime(path, threads), feed)), (runtime, found)
+            noise = sensitivity(exact or onnx_runtime(path, threads), feed)
+            assert found <= 5 * noise, (runtime, found)
             notes = [f"ill-conditioned: the last bits of the input move the output by {noise:.0%}"]
     try:
         openvino = in_openvino(path, feed, threads)

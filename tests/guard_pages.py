@@ -15,10 +15,10 @@ import numpy as np
 
 from nputwin.jit.pool import Stretch, shared_pool
 from nputwin.jit.scheduler import Job, Step
-from nputwin.ops.core import evaluate
+from nputwin.ops.core import CORE, evaluate
 from nputwin.planner.plan import KernelStep
 from nputwin.runtime.cpu.arenas import Workspace
-from nputwin.runtime.cpu.engine import BoundPlan
+from nputwin.runtime.cpu.bound import BoundPlan
 
 _PAGE = mmap.PAGESIZE
 _MARGIN = 256 * _PAGE
@@ -51,19 +51,29 @@ def _bytes(array):
 
 
 def _run(bound, inputs, outputs):
-    linked, bindings, plan = bound._linked, bound._bindings, bound._linked.plan
-    given = {x: _bytes(array) for x, array in (*zip(plan.graph.inputs, inputs, strict=True), *linked.constants.items())}
+    linked, bindings, plan = bound._loaded, bound._bindings, bound._loaded.plan
+    constants = [(x, x.data) for x in linked._buffers if x.is_constant]
+    given = {x: _bytes(array) for x, array in (*zip(plan.graph.inputs, inputs, strict=True), *constants)}
     sides = {at_end: ChainMap({}, given) for at_end in (True, False)}
-    table = linked.table.bind(bindings)
-    rows = iter(table[: Step.WORDS * len(linked.kernel_steps)].reshape(-1, Step.WORDS).tolist())
+    table = linked.words.bind(bindings)[linked.image.table]
+    count = sum(isinstance(step, KernelStep) for step in plan.steps)
+    rows = iter(table[: Step.WORDS * count].reshape(-1, Step.WORDS).tolist())
 
     def agreed(value, layout=None):
         first, second = (np.array(_view(held, value, layout, bindings)) for held in sides.values())
         assert first.tobytes() == second.tobytes(), f"{value} depends on memory that nothing wrote"
         return first
 
-    for step in plan.steps:
-        if isinstance(step, KernelStep):
+    for number, step in enumerate(plan.steps):
+        if number in linked.bodies:  # each step of a loop runs as a plan of its own
+            body, attributes = linked.bodies[number].bind(bindings), step.node.attributes
+            how = attributes | {"count": bindings(attributes["count"]), "body": lambda x, body=body: _run(body, x, ())}
+            results = CORE["loop"].reference(*map(agreed, step.node.inputs, step.operands), **how)
+            for held in sides.values():
+                held.update(zip(step.node.outputs, map(_bytes, results), strict=True))
+        elif isinstance(step, KernelStep) and step.family == "advance":
+            continue
+        elif isinstance(step, KernelStep):
             row = next(rows)
             for at_end, held in sides.items():
                 _launch(linked, step, row, table, held, bindings, at_end)
@@ -81,17 +91,17 @@ def _launch(linked, step, row, table, held, bindings, at_end):
     def unwritten(size):
         return np.full(size, 0xFF if at_end else 0x55, np.uint8)
 
-    bases, copies, given = np.zeros(len(linked.buffers), np.int64), {}, held.parents
+    bases, copies, given = np.zeros(len(linked._buffers), np.int64), {}, held.parents
     for buffer in dict.fromkeys(step.buffers()):
         data = held[buffer] if buffer in held else unwritten(bindings(buffer.type.size) * buffer.dtype.itemsize)
-        copies[buffer], bases[linked.buffers[buffer]] = guarded(data, at_end, writable=buffer not in given)
+        copies[buffer], bases[linked._buffers[buffer]] = guarded(data, at_end, writable=buffer not in given)
     scratch, scratch_address = guarded(unwritten(-(-max(8, bindings(step.launch.scratch_bytes)) // 8) * 8), at_end)
     row, job = np.array(row, np.int64), Workspace(8 * Job.WORDS)
     row[Step.TILING] += table.ctypes.data
     job.words[:] = 0
     job.words[[Job.BASES, Job.SCRATCH, Job.SCRATCH_BYTES]] = bases.ctypes.data, scratch_address, scratch.size
     if fault := shared_pool().run(job.job, job.address, Stretch(row.ctypes.data, int(row[Step.END]), 0)):
-        raise linked.faults[fault - 1].describe(int(job.words[Job.FOUND]), bindings)
+        raise linked.error(fault, int(job.words[Job.FOUND]), bindings)
     held.update({buffer: data.copy() for buffer, data in copies.items() if buffer not in given})
 
 

@@ -24,6 +24,8 @@ import numpy as np
 import nputwin
 from nputwin.dialects import custom
 from tests.compare.device_files import write_device_dump
+from tests.mindspore import writer as mindspore
+from tests.tflite.writer import T, single
 from tests.tosa.writer import Block
 
 ROOT = Path(__file__).parent.parent
@@ -85,6 +87,12 @@ def _prepare(page, names):
         Path("dump").mkdir()
         np.save("dump/x.npy", x)
         np.save("dump/y.npy", nputwin.InferenceSession("model.onnx").run(None, {"x": x})[0])
+    if page.name == "tflite.md":
+        Path("model.tflite").write_bytes(
+            single("ABS", [T("float32", x.shape, is_fed=True)], [T("float32", x.shape)]).serialise()
+        )
+    if page.name == "mindspore.md":
+        Path("model.ms").write_bytes(mindspore.serialise(mindspore.one_node("Abs", x)[0]))
     if page.name == "sip.md":
         names |= {name: np.ones(4, np.complex64) for name in ("x", "y", "spectrum")}
         names |= {name: np.eye(2, dtype=np.complex64) for name in "ab"}

@@ -111,11 +111,11 @@ def test_steps_outside_kernels_are_timed_under_their_names(steps_of):
     assert all(step["ms"] > 0 for step in steps)
 
 
-def test_a_loops_body_is_one_row_for_all_its_calls(steps_of):
+def test_a_loop_is_one_row(steps_of):
     body = "body (int64 i, bool go, float[6] a) => (bool go, float[6] b) { b = Mul(a, a) }"
     steps = steps_of(parse(f'(float[6] x) => (y) {{ y = Loop<body = {body}>(n, "", x) }}', n=4))
-    (step,) = (step for step in steps if step["nodes"] == ["b"])
-    assert (step["calls"], step["bytes"]) == (4, 2 * 4 * 6)
+    (step,) = (step for step in steps if step["kernel"] == "loop")
+    assert (step["nodes"], step["calls"], step["compiled"]) == (["y"], 1, True)
 
 
 def test_a_model_with_nothing_to_do_has_a_profile(bench):

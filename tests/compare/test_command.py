@@ -111,8 +111,8 @@ def test_a_predicted_error_is_that_of_numpys_float16(compare):
 def test_bfloat16_is_predicted_to_lose_a_large_angle(compare):
     model = parse("(float[16, 32] x) => (y) { a = Mul(x, k) y = Sin(a) }", k=np.float32(500))
     assert compare(model, *FED, "--as", "bfloat16")["causes"] == ["lost_digits"]
-    status, _, errors = compare(model, *FED, "--as", "bfloat16", "--keep-dtype", "keep.cfg", text=True)
-    assert status == 2 and "give the node a plain name" in errors and not Path("keep.cfg").exists()
+    assert compare(model, *FED, "--as", "bfloat16", "--keep-dtype", "keep.cfg", text=True)[0] == 1
+    assert Path("keep.cfg").read_text() == "Sin_1\n"  # as ATC names a node that has no name
 
 
 @pytest.mark.parametrize(

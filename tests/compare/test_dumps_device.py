@@ -199,7 +199,7 @@ def one_output(dtype=1, layout=2, shape=(2,), size=8, data=bytes(8)):
         (one_output(shape=(2**40, 2**40)), LimitExceeded, "NPUTWIN_MAX_ELEMENTS"),
         (one_output(shape=(3,)), InvalidInput, "takes 12"),
         (one_output(dtype=13), Unsupported, "type 13"),
-        (one_output(layout=4), Unsupported, "FRACTAL_Z"),
+        (one_output(layout=4), InvalidInput, "FRACTAL_Z"),
     ],
     ids=lambda item: item if isinstance(item, str) else "",
 )

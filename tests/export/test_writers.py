@@ -30,6 +30,7 @@ def test_every_core_operator_has_a_writer_that_a_model_needs():
     # Broadcasts are left to their readers, and bands and packed complex numbers are AscendSiP's alone.
     assert {name for name, op in CORE.items() if op.kind != "composite"} - WRITERS.keys() == {
         "call",
+        *("multiply_short", "multiply_high", "suppress"),  # which no lowering writes
         "broadcast",
         "band_product",
         "band_update",

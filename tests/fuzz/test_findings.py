@@ -22,7 +22,9 @@ def test_names_that_are_not_utf8_are_run_under_escapes_and_refused_for_writing()
 def test_a_recurrence_too_long_to_write_out_is_refused_after_one_step(layer):
     weights = {"w": np.ones((1, 1, 1), np.float32), "w3": np.ones((1, 3, 1), np.float32)}
     with refusal(nputwin.LimitExceeded, "node 'y'", "1,000,000,000 steps", "NPUTWIN_MAX_NODES"):
-        nputwin.InferenceSession(parse(f"(float[1000000000, 1, 1] x) => (y) {{ y = {layer} }}", **weights))
+        nputwin.InferenceSession(
+            parse(f"(float[1000000000, 1, 1] x) => (y) {{ y = {layer} }}", **weights), engine="reference"
+        )
 
 
 def test_a_stride_that_is_never_taken_may_be_of_any_size(engine):

@@ -97,5 +97,5 @@ def test_a_scatter_out_of_range_is_refused(index, engine):
 @pytest.mark.cpu_only
 def test_each_is_compiled():
     ranks = Lowering(lambda x: fn.scatter(x, fn.cumulative_sum(x, 0), fn.argsort(x)))
-    assert set(ranks.kernels(np.ones(100, np.float32))) == {"scan", "sort", "scatter"}
+    assert set(ranks.kernels(np.ones(100, np.float64))) == {"scan", "sort", "scatter"}
     assert set(Lowering(lambda x: fn.argsort(x, count=3)).kernels(np.ones(100, np.float32))) == {"top_k"}

@@ -177,7 +177,9 @@ def kind(name):
 
 
 def exporter(name):
-    """The exporters take turns."""
+    """The exporters take turns, but for a model that only one of them can write."""
+    if name == "moonshine_encoder":
+        return "dynamo"
     return name.partition(".")[2] or EXPORTERS[_ORDER.index(original(name)) % 2]
 
 

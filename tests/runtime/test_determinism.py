@@ -82,7 +82,7 @@ def test_code_for_128_bit_vectors_gives_the_same_bits(on_one_thread, monkeypatch
 def test_each_target_gets_its_own_registers(target, register, absent, monkeypatch):
     routines = set()
 
-    def collect(plan, engine):
+    def collect(plan, engine, bodies):
         for launch in (step.launch for step in plan.steps):
             routines.update([launch.routine, *(w.routine for w in launch.tiling.words if isinstance(w, Callee))])
         raise nputwin.Unsupported("this machine cannot run it")

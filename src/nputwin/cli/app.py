@@ -3,27 +3,23 @@
 import os
 import sys
 import warnings
+from importlib import import_module
 
 import typer
 
-from nputwin.cli.bench import bench
-from nputwin.cli.compare import compare
-from nputwin.cli.inspect import inspect
-from nputwin.cli.lower import lower
-from nputwin.cli.ops import ops
 from nputwin.cli.output import printable
-from nputwin.cli.run import run
 from nputwin.errors import Error, InvalidInput
 
-app = typer.Typer(
-    help="Run models written for NPUs on ordinary machines.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for _command in (run, inspect, lower, compare, bench, ops):
-    app.command()(_command)
+_COMMANDS = ("run", "inspect", "lower", "compare", "bench", "ops")
+
+
+def _app(arguments: list[str]) -> typer.Typer:
+    """Only the command that is named is imported."""
+    app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+    app.callback(help="Run models written for NPUs on ordinary machines.")(lambda: None)
+    for name in [name for name in arguments[:1] if name in _COMMANDS] or _COMMANDS:
+        app.command()(getattr(import_module(f"nputwin.cli.{name}"), name))
+    return app
 
 
 def _show_warning(message: object, *details: object, **more: object) -> None:
@@ -33,7 +29,7 @@ def _show_warning(message: object, *details: object, **more: object) -> None:
 def _run_and_flush() -> None:
     """Standard output may be a file on a full disk, and a flush at the exit is too late to report that."""
     try:
-        app()
+        _app(sys.argv[1:])()
     finally:
         try:
             print(end="", flush=True)

@@ -53,7 +53,7 @@ def bench(
     session = InferenceSession(
         file, engine=engine, threads=threads, strict=strict, plugins=plugins or (), device=device
     )
-    load_seconds, declared = time.perf_counter() - started, session._graph.inputs
+    load_seconds, declared = time.perf_counter() - started, session._inputs
     feed = read_inputs(inputs or (), graph_of(session), casts)
     extents = _named_extents(dims or (), feed, declared)
     feed |= {x.name: _made_up(x.name, declared[x.name], extents) for x in session.get_inputs() if x.name not in feed}

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -27,9 +26,9 @@ _TEXT_SUFFIXES = (".txt", ".csv", ".json")
 
 
 def graph_of(session: InferenceSession) -> SourceGraph:
-    """The session has let go of the weights, but a file named `input_0` must still skip the inputs with defaults."""
-    defaults = dict.fromkeys(session._graph.inputs.keys() - session._required, np.empty(0))
-    return replace(session._graph, constants=defaults)
+    """Its inputs alone, since a session may never read its model. Those with defaults have empty constants."""
+    defaults = dict.fromkeys(session._inputs.keys() - session._required, np.empty(0))
+    return SourceGraph(session._inputs, {}, [], defaults, session._origin)
 
 
 def assigned_files(arguments: Sequence[str], names: Collection[str], home: Path) -> Iterator[tuple[str | None, Path]]:

@@ -1,7 +1,13 @@
 """Printing. Names come from users' files, so they are never read as markup or terminal commands."""
 
 import json
-from collections.abc import Iterable, Sequence
+import sys
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+_PATIENCE_SECONDS = 1
 
 
 def printable(item: object) -> str:
@@ -20,3 +26,24 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 def print_json(data: object) -> None:
     print(json.dumps(data, indent=2))
+
+
+@contextmanager
+def progress(doing: str) -> Iterator[None]:
+    """On a terminal, work that lasts shows what it is and how long it has taken."""
+    done, started = threading.Event(), time.monotonic()
+
+    def show() -> None:
+        while not done.wait(_PATIENCE_SECONDS):
+            print(f"\r{printable(doing)}: {time.monotonic() - started:.0f} s", end="", file=sys.stderr, flush=True)
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+    thread = threading.Thread(target=show, daemon=True)
+    if sys.stderr.isatty():
+        thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        if thread.ident:
+            thread.join()

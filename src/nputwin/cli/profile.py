@@ -28,6 +28,7 @@ def report(costs: Sequence[Cost], run: Run, threads: int) -> dict[str, Any]:
 def _described(step: Step) -> dict[str, Any]:
     summary = step.summary
     names = {"kernel": summary.kernel, "nodes": summary.sources, "result": summary.result}
+    names |= {"waste": summary.waste} if summary.waste else {}
     return names | {"compiled": not summary.why_not_compiled, "flops": step.flops, "bytes": step.bytes}
 
 
@@ -44,8 +45,9 @@ def print_report(data: Mapping[str, Any]) -> None:
     def row(step: Mapping[str, Any]) -> list[object]:
         rates = [f"{step[rate]:7.1f}" if step[rate] else "" for rate in ("gflop_per_s", "gb_per_s")]
         share = f"{step['share_of_peak']:4.0%} {step['bound']}" if step["bound"] else ""
+        waste = f"  [{step['waste']}]" if "waste" in step else ""
         kernel = _kernel(step) + f" ({step['calls']} calls)" * (step["calls"] > 1)
-        return [*spent(step["ms"]), *rates, share, kernel, step["result"], ", ".join(step["nodes"])]
+        return [*spent(step["ms"]), *rates, share, kernel, step["result"], ", ".join(step["nodes"]) + waste]
 
     times = ["ms".rjust(8), "time".rjust(6)]
     print()

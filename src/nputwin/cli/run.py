@@ -11,7 +11,7 @@ import typer
 from nputwin.cli import options, samples
 from nputwin.cli.files import write_outputs
 from nputwin.cli.inputs import graph_of, read_inputs, read_node_list
-from nputwin.cli.output import print_json, print_table, printable
+from nputwin.cli.output import print_json, print_table, printable, progress
 from nputwin.cli.sample_files import Shared
 from nputwin.compare.sources.dumps.indexed import write_dump
 from nputwin.datasets.samples import Sample, Summary, sweep
@@ -46,14 +46,20 @@ def _run_once(
     session: InferenceSession, feed: Mapping[str, Any], folder: Path, dump: Path | None, patterns: Sequence[str]
 ) -> tuple[list[dict[str, Any]], int]:
     """A row for each file of the outputs, and the number of tensors that were dumped."""
-    graph, types, arrays = session._graph, session._runner.types, session._arrays(feed)
-    dumped = [] if dump is None else _dumped(graph, arrays, patterns or ["*"])
-    wanted = tuple(dict.fromkeys([*graph.outputs, *dumped]))
-    values = dict(zip(wanted, beside(session._runner.run(wanted, arrays), ()), strict=True))
-    results = [(name, values[name]) for name in graph.outputs]
+    if dump is None:
+        dumped, types = [], dict(session._interface.outputs)
+        values = dict(zip(session._outputs, session.run(None, feed), strict=True))
+    else:
+        types, arrays = session._runner.types, session._arrays(feed)
+        dumped = _dumped(session._graph, arrays, patterns or ["*"])
+        wanted = tuple(dict.fromkeys([*session._outputs, *dumped]))
+        values = dict(zip(wanted, beside(session._runner.run(wanted, arrays), ()), strict=True))
+    results = [(name, values[name]) for name in session._outputs]
     tensors = [(label, (array, types[name].dtype)) for name, value in results for label, array in _tensors(name, value)]
     if len(by_label := dict(tensors)) < len(tensors):
-        raise InvalidInput(f"{graph.origin}: an output has the name of a sequence's tensor, so they would share a file")
+        raise InvalidInput(
+            f"{session._origin}: an output has the name of a sequence's tensor, so they would share a file"
+        )
     count = 0 if dump is None else write_dump(dump, {name: (values[name], types[name].dtype) for name in dumped})
     rows = []
     for (name, (array, known)), path in zip(tensors, write_outputs(folder, by_label), strict=True):
@@ -87,7 +93,8 @@ class _Job:
         session = self.session(self.shared.model)
         graph = graph_of(session)
         given = self.shared.given(graph)
-        _dumped(graph, graph.inputs, self.patterns)  # a pattern that matches nothing is one error
+        if self.patterns:
+            _dumped(session._graph, graph.inputs, self.patterns)  # a pattern that matches nothing is one error
 
         def work(sample: Sample, folder: Path) -> Summary:
             if dump := self.dump and self.dump / sample.name:
@@ -141,9 +148,11 @@ def run(
         else:
             samples.print_counts(outcomes, folder)
         raise typer.Exit(samples.exit_status(outcomes))
-    session = job.session(ModelFile(model, arithmetic, signature))
+    with progress(f"Loading {model.name}"):
+        session = job.session(ModelFile(model, arithmetic, signature))
     feed = read_inputs(inputs or (), graph_of(session), casts)
-    rows, count = _run_once(session, feed, folder, dump, patterns or ())
+    with progress("Compiling and running"):
+        rows, count = _run_once(session, feed, folder, dump, patterns or ())
     if as_json:
         print_json({"outputs": rows} | ({} if dump is None else {"dump": {"folder": str(dump), "tensors": count}}))
     else:

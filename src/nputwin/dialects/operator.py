@@ -154,6 +154,11 @@ class Operator:
         is_float = name in self.attributes and self.attributes[name].annotation in (float, float | None)
         return is_float and isinstance(value, int) and self.dialect.integer_as_float and not self.lenient
 
+    def ignores(self, node: SourceNode) -> bool:
+        """Whether binding the node warns of an attribute."""
+        given = ((self.attributes.get(name), value) for name, value in node.attributes.items())
+        return self.lenient and not all(known and _conforms(value, known.annotation) for known, value in given)
+
     def bind(self, node: SourceNode) -> dict[str, Any]:
         """Check the node's operand counts and attributes, and return the function's keyword arguments."""
         self.dialect.check_node(node)

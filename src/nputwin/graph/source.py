@@ -71,6 +71,9 @@ class SourceGraph:
     metadata: dict[str, Any] = field(default_factory=dict)
     """What the file says about itself, under its format's own names."""
 
+    files: list[str] = field(default_factory=list, kw_only=True)
+    """The other files that it was read from, relative to its own folder."""
+
     @cached_property
     def captures(self) -> list[str]:
         """The names that it reads from the graphs around it."""

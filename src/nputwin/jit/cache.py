@@ -8,7 +8,9 @@ import contextlib
 import hashlib
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import platformdirs
 
@@ -17,9 +19,9 @@ MOST_BYTES = 64 << 20
 
 _BLOCK_BYTES = 4096
 _DIGEST_BYTES = 32
-_OURS = re.compile(r"[0-9a-f]{40}\.(o|[0-9a-f]{32}\.partial)")
+_OURS = re.compile(r"[0-9a-f]{40}\.(o|plan|[0-9a-f]{32}\.partial)")
 """The user may have chosen a folder that holds other files too."""
-_UNUSABLE = (OSError, RuntimeError)
+UNUSABLE = (OSError, RuntimeError)
 """platformdirs raises the second for a user without a home, as in many containers."""
 
 _room_bytes: dict[Path, int] = {}
@@ -42,7 +44,7 @@ def read(key: str) -> bytes | None:
     try:
         path = folder() / f"{key}.o"
         stored = path.read_bytes()
-    except _UNUSABLE:
+    except UNUSABLE:
         return None
     with contextlib.suppress(OSError):
         os.utime(path)  # most systems do not record a read
@@ -51,24 +53,33 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
-    with contextlib.suppress(*_UNUSABLE):
+    with contextlib.suppress(*UNUSABLE):
         home, stored = folder(), _seal(key, code) + code
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
         if _room_bytes.get(home, 0) < _on_disk(len(stored)):
             _room_bytes[home] = MOST_BYTES // 8
-            _shrink(home, MOST_BYTES - _room_bytes[home])
+            shrink(home, MOST_BYTES - _room_bytes[home])
         _room_bytes[home] -= _on_disk(len(stored))
-        partial = home / f"{key}.{os.urandom(16).hex()}.partial"
-        try:  # whoever may enter the folder may read the code, and only its owner may change it
-            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
-                file.write(stored)
-            partial.replace(home / f"{key}.o")
-        finally:
-            partial.unlink(missing_ok=True)
+        with replacing(home / f"{key}.o") as file:
+            file.write(stored)
 
 
-def _shrink(home: Path, size_bytes: int) -> None:
-    """Delete the kernels that were used longest ago, and what killed processes left, until the rest fit."""
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """Whoever may enter the folder may read the file, and only its owner may change it."""
+    for home in (folder(), path.parent):
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    partial = path.with_suffix(f".{os.urandom(16).hex()}.partial")
+    try:
+        with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, 0o644)) as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def shrink(home: Path, size_bytes: int) -> None:
+    """Delete the files that were used longest ago, and what killed processes left, until the rest fit."""
     files = []
     with os.scandir(home) as entries:
         for entry in entries:

@@ -1,10 +1,12 @@
 """From the description of a routine to the address of its machine code."""
 
+import contextlib
 import hashlib
 import itertools
 import os
 import threading
 from collections import Counter
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
@@ -30,6 +32,7 @@ counts: Counter[str] = Counter()
 """How many routines this process has "compiled", and how many it has "read" from disk."""
 
 _loaded: dict[str, Any] = {}
+_codes: dict[str, bytes] = {}
 _links = itertools.count()  # LLVM takes a name only once, and Ctrl-C can lose a library that it has just made
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child forked during a compile would find LLVM's lock taken for ever
@@ -40,9 +43,45 @@ def address_of(routine: Routine, target: Target) -> int:
     """The routine's entry point. It stays valid for the life of the process."""
     key = key_of(routine, target)
     with _lock:
+        return _loaded[key][ENTRY] if key in _loaded else load(key, code_of(routine, target))
+
+
+def load(key: str, code: bytes) -> int:
+    """The entry point of object code that `key_of` names."""
+    with _lock:
         if key not in _loaded:
-            _loaded[key] = link(code_of(routine, target), key)
+            _loaded[key], _codes[key] = link(code, key), code
         return _loaded[key][ENTRY]
+
+
+def codes_of(routines: Mapping[str, Routine], target: Target) -> dict[str, bytes]:
+    """By `key_of`. LLVM compiles each on another thread while the next is being written."""
+    with _lock:
+        codes = {key: _codes.get(key) or _read(key) for key in routines}
+        missing = [key for key, code in codes.items() if code is None]
+        if len(missing) > 1:
+            from concurrent.futures import ThreadPoolExecutor
+
+            compiler = ThreadPoolExecutor(1, "nputwin-llvm")
+            try:
+                with contextlib.suppress(RuntimeError):  # the system allows no more threads
+                    jobs = {
+                        key: compiler.submit(_compile, _text(routines[key].emit(target)), target) for key in missing
+                    }
+                    codes |= {key: job.result() for key, job in jobs.items()}
+            finally:
+                compiler.shutdown(cancel_futures=True)
+        for key in missing:
+            counts["compiled"] += 1
+            codes[key] = code = codes[key] or compile_function(routines[key].emit(target))
+            disk.write(key, code)
+        return {key: code for key, code in codes.items() if code}
+
+
+def _read(key: str) -> bytes | None:
+    if (code := disk.read(key)) is not None:
+        counts["read"] += 1
+    return code
 
 
 def key_of(routine: Routine, target: Target) -> str:
@@ -51,19 +90,26 @@ def key_of(routine: Routine, target: Target) -> str:
 
 def code_of(routine: Routine, target: Target) -> bytes:
     """Object code, or PTX for a GPU."""
-    key = key_of(routine, target)
-    with _lock:
-        code = disk.read(key)
-        counts["compiled" if code is None else "read"] += 1
-        if code is None:
-            disk.write(key, code := compile_function(routine.emit(target)))
-        return code
+    return codes_of({(key := key_of(routine, target)): routine}, target)[key]
 
 
 def compile_function(function: Function, assembly: bool = False) -> bytes:
-    machine = _machine(function.target)
-    function.module.data_layout = str(machine.target_data)
-    with llvm.create_context() as context, llvm.parse_assembly(str(function.module), context) as module:
+    return _compile(_text(function), function.target, assembly)
+
+
+def _text(function: Function) -> str:
+    function.module.data_layout = _data_layout(function.target)
+    return str(function.module)
+
+
+@cache
+def _data_layout(target: Target) -> str:
+    return str(_machine(target).target_data)
+
+
+def _compile(text: str, target: Target, assembly: bool = False) -> bytes:
+    machine = _machine(target)
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.verify()
         # Kernels are vectorised and unrolled as they are written; LLVM only tidies them.
         options = llvm.create_pipeline_tuning_options(speed_level=2)
@@ -71,11 +117,7 @@ def compile_function(function: Function, assembly: bool = False) -> bytes:
         options.loop_unrolling = options.loop_interleaving = False
         with llvm.create_pass_builder(machine, options) as builder:
             builder.getModulePassManager().run(module, builder)
-        return (
-            machine.emit_assembly(module).encode()
-            if assembly or function.target.is_gpu
-            else machine.emit_object(module)
-        )
+        return machine.emit_assembly(module).encode() if assembly or target.is_gpu else machine.emit_object(module)
 
 
 def link(code: bytes, name: str) -> Any:
@@ -101,6 +143,7 @@ def _generator_version() -> str:
 def _machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()
     features = ",".join(name if name.startswith("-") else f"+{name}" for name in target.features)
     return llvm.Target.from_triple(target.triple).create_target_machine(
         target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=not target.is_gpu

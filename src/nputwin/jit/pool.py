@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nputwin.errors import InvalidInput
 from nputwin.jit.compiler import address_of
 from nputwin.jit.quota import processor_quota
 from nputwin.jit.scheduler import LINE_WORDS, UNFINISHED, Caller, Job, Worker
@@ -30,6 +31,13 @@ def available_threads() -> int:
     """The processors that this process may run on, or as many as its quota of time can keep busy."""
     processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(processors, processor_quota() or processors, MOST_THREADS)
+
+
+def thread_count(threads: int | None) -> int:
+    """A caller's choice, checked."""
+    if threads is not None and (type(threads) is not int or not 1 <= threads <= MOST_THREADS):
+        raise InvalidInput(f"threads must be None or an integer from 1 to {MOST_THREADS}, not {threads!r}")
+    return threads or available_threads()
 
 
 def _give_way_address() -> int:

@@ -6,7 +6,7 @@ from nputwin.graph.bindings import estimate
 from nputwin.jit.function import Function, Strip
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, select
-from nputwin.kernels.family import Kernel, Launch, Machine, Tiling, Word
+from nputwin.kernels.family import Address, Kernel, Launch, Machine, Tiling, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
 from nputwin.kernels.loops import (
@@ -78,9 +78,14 @@ class Map:
     blocks: Blocks
     strips: int
     large: Word
+    same: tuple[Address, Address] | None = None
+    """For a copy: there is nothing to do if these are one place."""
 
     def emit(self, target: Target) -> Function:
         k, stores, axis = Kernel(target), self.formula.stores, len(self.blocks.extents) - 1
+        if self.same is not None:
+            with k.when(k.pointer(self.same[0]).address.equals(k.pointer(self.same[1]).address)):
+                k.finish()
         bypass = bypasses_caches(k, self.formula, self.large) if self.strips > 1 else None
 
         def store(point: Point, past_caches: Vector | None = None) -> None:

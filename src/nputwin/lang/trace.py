@@ -56,3 +56,6 @@ class Trace:
 
 _CURRENT: ContextVar[Trace] = ContextVar("trace")
 current = _CURRENT.get
+
+SHARES_CACHES = ContextVar("shares_caches", default=False)
+"""Whether the run gives caches as both inputs and outputs. Their unfilled places then keep what they held."""

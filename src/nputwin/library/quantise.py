@@ -13,9 +13,12 @@ from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.formats.floats import Rounding
 from nputwin.graph.dims import ceil_div, may_equal
+from nputwin.graph.types import TensorType
 from nputwin.lang import functions as fn
 from nputwin.lang.checks import checked_axis, may_match, require
+from nputwin.lang.composites import BODIES, composite
 from nputwin.lang.tensor import Operand, Tensor, cast, constant, widen
+from nputwin.ops.core import is_stored
 
 
 def centred(q: Tensor, zero_point: Tensor | int | None, wide: DType | None = None) -> Tensor:
@@ -123,6 +126,17 @@ def rescale(x: Tensor, multipliers: Array, shifts: Array, double_round: bool = F
 
 def unpack_fields(packed: Tensor, bits: int) -> Tensor:
     """The fields of each integer along the last axis, lowest first, in 8 bits. They are signed if the integers are."""
+    is_weights = packed.rank > 1 and is_stored(packed.value)  # others may hold a shape, which is read while lowering
+    return (bit_fields if is_weights else BODIES["bit_fields"])(packed, bits=bits)
+
+
+def _unpacked(packed: TensorType, *, bits: int) -> TensorType:
+    shape = (*packed.shape[:-1], packed.shape[-1] * (packed.dtype.bits // bits))
+    return TensorType(dtypes.int8 if packed.dtype.kind == "int" else dtypes.uint8, shape)
+
+
+@composite(_unpacked)
+def bit_fields(packed: Tensor, *, bits: int) -> Tensor:
     count, is_signed = packed.dtype.bits // bits, packed.dtype.kind == "int"
     shifts = cast(fn.arange(count) * bits, packed.dtype)
     if is_signed:

@@ -12,7 +12,7 @@ from nputwin.errors import InvalidInput, Unsupported
 from nputwin.formats.dtypes import Array
 from nputwin.formats.precision import Precision
 from nputwin.graph.assumptions import Assumptions
-from nputwin.graph.bindings import Bindings, Guard
+from nputwin.graph.bindings import Bindings, Formulas, Guard
 from nputwin.graph.core import Graph, Value, live_nodes
 from nputwin.graph.dims import Dim, Expression, Shape, Undecided, symbol
 from nputwin.graph.limits import ELEMENTS, span
@@ -36,6 +36,12 @@ class Conditions:
     shapes: list[Shape] = field(default_factory=list)
     """Those to hold to the limit in each run, because data may make them anything."""
 
+    def __post_init__(self) -> None:
+        self.assume(self.guards)
+
+    def assume(self, guards: list[Guard]) -> None:
+        self.guards, self._guarded = guards, Formulas([guard.dim for guard in guards])
+
     def bindings_for(self, inputs: Sequence[Array]) -> Bindings | None:
         """The symbols' numbers, if the plan holds for these inputs."""
         numbers = {name: inputs[position].shape[axis] for name, (position, axis) in self.extents.items()}
@@ -44,7 +50,7 @@ class Conditions:
                 return None
             numbers[name] = np.asarray(inputs[position]).item(index)
         bindings = Bindings(numbers)
-        holds = all(guard.holds(bindings) for guard in self.guards)
+        holds = all(map(Guard.holds_for, self.guards, self._guarded(bindings)))
         holds = holds and max((span(bindings.shape(x)) for x in self.shapes), default=0) <= ELEMENTS.most
         return (
             bindings
@@ -110,7 +116,7 @@ def lower_segment(
             count += 1
     outputs = {name: value for name, value in made.items() if is_needed(name, count)}
     trace.graph.outputs = list(outputs.values())
-    inputs.conditions.guards = list(inputs.assumptions.guards.values())
+    inputs.conditions.assume(list(inputs.assumptions.guards.values()))
     known = {name: _fixed_extents(value.type, symbolic) for name, value in outputs.items()}
     graph = resolve_extents(trace.graph, inputs.assumptions)
     if inputs.conditions.elements:

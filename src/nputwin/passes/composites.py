@@ -6,7 +6,7 @@ from collections.abc import Callable
 from nputwin.graph.core import Graph, Node
 from nputwin.lang.composites import BODIES
 from nputwin.lang.tensor import Tensor
-from nputwin.library import attention, conv, pooling  # noqa: F401 (they fill BODIES)
+from nputwin.library import attention, conv, pooling, quantise  # noqa: F401 (they fill BODIES)
 from nputwin.passes.driver import apply_rules, rule
 from nputwin.passes.patterns import Op
 

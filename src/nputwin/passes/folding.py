@@ -10,6 +10,7 @@ from nputwin.graph.core import Graph, Node, Value, exact_key
 from nputwin.lang.composites import outline
 from nputwin.lang.tensor import Tensor
 from nputwin.ops.core import CORE, evaluate, is_stored
+from nputwin.ops.scaled import ScaledWeights
 from nputwin.passes.driver import rule
 from nputwin.passes.patterns import Op
 
@@ -57,8 +58,13 @@ def fold_constants(node: Node, folded: MutableMapping[object, Value]) -> Tensor 
     return Tensor(value)
 
 
+fold_arithmetic = rule(Op(_ELEMENTWISE))(fold_constants.function)
+
+
 def as_constant(value: Value) -> Constant | None:
     node = value.producer
+    if isinstance(value, ScaledWeights):
+        return None
     if value.data is not None:
         return Constant(value.data, value.data.size, value)
     if node is None or not (CORE[node.op].kind == "view" or node.op == "literal"):

@@ -7,16 +7,20 @@ from nputwin.passes.cpu.lookup_tables import lookup_tables
 from nputwin.passes.cpu.matmul_operands import READ_IN_PLACE
 from nputwin.passes.cpu.max_reductions import MAX_REDUCTIONS
 from nputwin.passes.cpu.narrow_factors import fixed_point_product, int32_factors, join_offsets, short_product
+from nputwin.passes.cpu.scaled_weights import keep_weights_scaled
 from nputwin.passes.cuda.blas_matmul import BLAS_MATMUL
 from nputwin.passes.cuda.topk_by_max import topk_by_max
 from nputwin.passes.driver import Inexact, Pipeline
-from nputwin.passes.folding import compute_once, fold_constants
+from nputwin.passes.folding import compute_once, fold_arithmetic
 from nputwin.passes.qdq import qdq_to_integers
 from nputwin.passes.simplify import SIMPLIFY, merge_duplicates
+from nputwin.passes.slices import hoist_slices
 from nputwin.passes.views import SINK_VIEWS, cast_before_view
 
 CPU: Pipeline = [
     Inexact(qdq_to_integers),
+    keep_weights_scaled,
+    hoist_slices,
     SINK_VIEWS,
     SIMPLIFY,
     (int8_convolution, inline_composites, cast_before_view, *SIMPLIFY, compute_once),
@@ -25,9 +29,9 @@ CPU: Pipeline = [
     byte_tables,
     MAX_REDUCTIONS,
     READ_IN_PLACE,
-    (int8_matmul, fold_constants),
+    (int8_matmul, fold_arithmetic),
     merge_duplicates,
-    (fixed_point_product, join_offsets, fold_constants),
+    (fixed_point_product, join_offsets, fold_arithmetic),
     (int32_factors, short_product),
     outline_attention,
 ]

@@ -1,5 +1,6 @@
 """A plan: the steps of one core graph, with extents still symbolic."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -99,6 +100,25 @@ def choose_family(group: Group, families: Sequence[Family]) -> Family:
     node = group.anchor.node if group.anchor else group.nodes[-1]
     reasons = "".join(f"\n  the {name} kernel refuses: {reason}" for name, reason in refusals.items())
     raise Unsupported(f"no kernel takes it{reasons}")._at(str(node.source or ""))
+
+
+def numbered_buffers(plan: Plan) -> dict[Value, int]:
+    """Inputs come first, and then outputs."""
+    listed = [*plan.graph.inputs, *plan.output_buffers, *(x for step in plan.steps for x in step.buffers())]
+    return {buffer: number for number, buffer in enumerate(dict.fromkeys(listed))}
+
+
+def updated_in_place(plan: Plan) -> list[tuple[Value, Value]]:
+    """The inputs that nothing reads but a scatter whose result is an output, each with that output's buffer."""
+    uses = Counter(x for step in plan.steps for x in dict.fromkeys(step.buffers()))
+    scatters = {id(x.groups[0]): x.groups[0] for x in plan.steps if isinstance(x, KernelStep) and x.family == "scatter"}
+    pairs = [(group.anchor.operands[0], group.stores[0][1]) for group in scatters.values() if group.anchor]
+    return [
+        (old.buffer, new.buffer)
+        for old, new in pairs
+        if old.buffer and new.buffer and old[1:] == new[1:] and old.buffer.type.size == new.buffer.type.size
+        if uses[old.buffer] == 1 and old.buffer in plan.graph.inputs and new.buffer in plan.output_buffers
+    ]
 
 
 def source_names(nodes: Sequence[Node]) -> list[str]:

@@ -1,7 +1,7 @@
 """Arrays as callers hand them over."""
 
 import itertools
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 import numpy as np
@@ -130,15 +130,39 @@ def beside(results: list[Array], inputs: Iterable[object]) -> list[Array]:
     return [move(x) if isinstance(x, np.ndarray | cuda.DeviceArray) and x.dtype != object else x for x in results]
 
 
-def writable_in_place(out: Mapping[str, Array], inputs: Collection[Array]) -> dict[str, Array]:
-    """Those of `out` that lie apart from the inputs and from each other. The rest are filled after the run."""
-    for (first, a), (second, b) in itertools.combinations(out.items(), 2):
-        # The columns of one array lie between each other, and still share no element.
-        if np.shares_memory(a, b) if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else _overlap(a, b):
-            raise InvalidInput(f"out[{first!r}] and out[{second!r}] share memory, so one would overwrite the other")
-    return {
-        name: array
-        for name, array in out.items()
-        if not any(_overlap(array, other) for other in inputs)
-        and not any(_overlap(array, out[other]) for other in out if other != name)
+def writable_in_place(out: Mapping[str, Array], inputs: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, str]]:
+    """Those of `out` that lie apart from all else, and those that are one input and touch nothing else, with its name.
+
+    The rest are filled after the run.
+    """
+    arrays = [(True, *item) for item in out.items()] + [(False, *item) for item in inputs.items()]
+    if all(isinstance(x, np.ndarray) for _, _, x in arrays):  # a language model has many, so they are sorted
+        spans = sorted((*np.lib.array_utils.byte_bounds(x), n) for n, (_, _, x) in enumerate(arrays) if x.size)
+        pairs = []
+        for position, (_, stop, first) in enumerate(spans, 1):
+            while position < len(spans) and spans[position][0] < stop:
+                pairs.append(sorted((first, spans[position][2])))
+                position += 1
+    else:
+        pairs = [
+            [m, n] for m, n in itertools.combinations(range(len(arrays)), 2) if _overlap(arrays[m][2], arrays[n][2])
+        ]
+    touched: dict[str, list[tuple[bool, str, Any]]] = {name: [] for name in out}
+    for (is_out, name, a), other in ((arrays[m], arrays[n]) for m, n in pairs):
+        if is_out and other[0]:  # the columns of one array lie between each other, and still share no element
+            if not (isinstance(a, np.ndarray) and isinstance(other[2], np.ndarray)) or np.shares_memory(a, other[2]):
+                raise InvalidInput(
+                    f"out[{name!r}] and out[{other[1]!r}] share memory, so one would overwrite the other"
+                )
+            touched[other[1]].append((True, name, a))
+        if is_out:
+            touched[name].append(other)
+    shared = {
+        name: x[0][1] for name, x in touched.items() if len(x) == 1 and not x[0][0] and _is_same(x[0][2], out[name])
     }
+    return {name: out[name] for name, others in touched.items() if not others}, shared
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    are_arrays = isinstance(a, np.ndarray) and isinstance(b, np.ndarray)
+    return are_arrays and (a is b or a.__array_interface__ == b.__array_interface__)

@@ -13,6 +13,8 @@ class StepSummary(NamedTuple):
     result: str
     sources: list[str]
     why_not_compiled: str = ""
+    waste: str = ""
+    """Work that each run repeats, though its result is mostly known beforehand."""
 
 
 class Bound(Protocol):

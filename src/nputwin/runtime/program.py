@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nputwin.dialects.operator import Call, Subgraph
-from nputwin.errors import LimitExceeded
 from nputwin.formats.dtypes import Array
 from nputwin.formats.precision import Precision
 from nputwin.graph.core import Graph, Value
@@ -18,15 +17,13 @@ from nputwin.graph.types import PartialType
 from nputwin.lowering.inference import Whole
 from nputwin.lowering.segments import Conditions, lower_segment
 from nputwin.runtime.cache import Cache
+from nputwin.runtime.collector import collector_paused
 from nputwin.runtime.eager import EagerStep
 from nputwin.runtime.engine import Bound, Engine, Executable, StepSummary
+from nputwin.runtime.fast_path import out_of_memory
 from nputwin.runtime.locks import fork_safe_lock
 
 _MOST_SEGMENTS = 32
-
-
-def out_of_memory(error: MemoryError) -> LimitExceeded:
-    return LimitExceeded(f"the run needs more memory than is free: {error}")
 
 
 class _Segment(NamedTuple):
@@ -40,6 +37,15 @@ class _Ready(NamedTuple):
     bound: Bound
     outputs: list[str]
     following: Stage | None
+    segment: _Segment
+
+
+class WholePlan(NamedTuple):
+    bound: Bound
+    read: list[str]
+    written: list[str]
+    conditions: Conditions
+    executable: object
 
 
 class Program:
@@ -85,14 +91,13 @@ class Program:
             # A stage refers to its program weakly, so that dropping the program frees its weights at once.
             return stages.get(key) or stages.add(key, Stage(weakref.proxy(self), start, live))
 
-    def whole(self, stage: Stage | None, arrays: Mapping[str, Any]) -> tuple[Bound, list[str], list[str]] | None:
-        """One plan with the names of its inputs and outputs, if that is all there is to a run on arrays like these."""
+    def whole(self, stage: Stage | None, arrays: Mapping[str, Any]) -> WholePlan | None:
+        """One plan, if that is all there is to a run on arrays like these."""
         ready = stage and not stage.eager and stage.ready_for([arrays[name] for name in stage.tensors])
         if stage is None or not isinstance(ready, _Ready) or ready.following or stage.inputs_read:
             return None
-        return (
-            (ready.bound, list(stage.tensors), ready.outputs) if sorted(ready.outputs) == sorted(self.wanted) else None
-        )
+        whole = WholePlan(ready.bound, list(stage.tensors), ready.outputs, *ready.segment[:2])
+        return whole if sorted(ready.outputs) == sorted(self.wanted) else None
 
     def run_on(
         self, types: Mapping[str, PartialType], arrays: dict[str, Any], summaries: list[StepSummary] | None = None
@@ -105,8 +110,12 @@ class Program:
         arrays: dict[str, Any],
         out: Mapping[str, Array],
         summaries: list[StepSummary] | None = None,
+        shared: Mapping[str, str] = {},
     ) -> list[Any]:
-        """Run from `stage` on. With `summaries`, collect the steps, and run only those that later plans depend on."""
+        """Run from `stage` on. With `summaries`, collect the steps, and run only those that later plans depend on.
+
+        `shared` names the input that each of some outputs may overwrite, if it is only an update of it.
+        """
         made: set[str] = set()
         try:
             while stage is not None:
@@ -115,12 +124,17 @@ class Program:
                 if isinstance(ready, EagerStep):
                     stage = self.stage(stage.start + 1, stage.types | ready.run(arrays, summaries))
                     continue
-                bound, names, stage = ready
+                (bound, names, following, segment), targets = ready, list(map(out.get, ready.outputs))
+                read = list(stage.tensors) if shared else []
+                for x, y in getattr(segment.executable, "in_place", ()) if shared else ():
+                    if shared.get(names[y]) == read[x] and not self.needs(read[x], segment.stop):
+                        targets[y] = inputs[x]
+                stage = following
                 if summaries is not None:
                     summaries += bound.summaries()
                     if stage is None:
                         return []
-                arrays.update(zip(names, bound.run(inputs, list(map(out.get, names))), strict=True))
+                arrays.update(zip(names, bound.run(inputs, targets), strict=True))
                 made.update(names)
         except MemoryError as error:
             raise out_of_memory(error) from None
@@ -153,7 +167,7 @@ class Stage:
         ready = self._ready.get(self._key(inputs))
         if ready is not None:
             return ready
-        with self._program.planning:
+        with self._program.planning, collector_paused():
             ready = self._bind(inputs)
             return self._ready.add(self._key(inputs), ready)
 
@@ -169,7 +183,7 @@ class Stage:
         if isinstance(segment.executable, EagerStep):
             return segment.executable
         following = self._program.stage(segment.stop, self.types | segment.outputs)
-        return _Ready(segment.executable.bind(bindings), list(segment.outputs), following)
+        return _Ready(segment.executable.bind(bindings), list(segment.outputs), following, segment)
 
     def _new_segment(self, inputs: Sequence[Array]) -> _Segment:
         program, engine = self._program, self._program.engine

@@ -1,8 +1,14 @@
 """`InferenceSession`: a model that is loaded once and run many times."""
 
+import contextlib
+import copy
 import os
+import sys
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
@@ -10,12 +16,21 @@ from nputwin.dialects.plugins import load_plugins
 from nputwin.dialects.readers import ModelFile, read_model
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
+from nputwin.graph.source import SourceGraph
 from nputwin.graph.types import PartialType
-from nputwin.lowering.storage import device_precision
-from nputwin.runtime.arrays import as_array, as_value, beside, writable_in_place
+from nputwin.jit.pool import thread_count
+from nputwin.runtime.arrays import as_array, as_value, beside, checked_type, writable_in_place
+from nputwin.runtime.cache import Cache
+from nputwin.runtime.collector import collector_paused
+from nputwin.runtime.cpu.bound import LoadedPlan, NeedsGraph
 from nputwin.runtime.engine import StepSummary
-from nputwin.runtime.fast_path import call_key
-from nputwin.runtime.runner import Runner, make_engine
+from nputwin.runtime.fast_path import FastPath, by_plan, call_key, naming
+from nputwin.runtime.locks import fork_safe_lock
+from nputwin.runtime.saved.plans import Entry, Interface, Saved
+
+if TYPE_CHECKING:
+    from nputwin.runtime.program import WholePlan
+    from nputwin.runtime.runner import Runner
 
 
 class ValueInfo(NamedTuple):
@@ -62,22 +77,85 @@ class InferenceSession:
             raise InvalidInput(f"the second argument is ONNX Runtime's sess_options; write engine={sess_options!r}")
         if threads is None:
             threads = getattr(sess_options, "intra_op_num_threads", 0) or None
-        chosen, self._device = make_engine(engine, threads, strict, device), device
+        keep = keep if isinstance(keep, str) else list(keep)
+        self._device, self._lock = device, fork_safe_lock()
+        self._options = (engine, threads, strict, precision, keep, saturate, arithmetic, signature)
+        self._fast_paths, self._loaded = Cache[object, FastPath](), cast("Runner | None", None)
         load_plugins(plugins)
-        self._graph = graph = read_model(ModelFile(model, arithmetic, signature) if arithmetic or signature else model)
-        self._runner = Runner(graph, chosen, device_precision(graph, precision, keep, saturate))
-        self._required = [name for name in graph.inputs if name not in graph.constants]
-        self._outputs, self._fast_paths = tuple(graph.outputs), self._runner.fast_paths
+        self._saved, self._origin = None, os.fspath(model) if isinstance(model, str | os.PathLike) else ""
+        with collector_paused():
+            if (engine, device) == ("compiled", "cpu") and os.path.isfile(self._origin):
+                # A user's operator would stand in for ours of the same name.
+                own = sys.modules.get("nputwin.dialects.custom")
+                custom = sorted((name, [*x.operators]) for name, x in own.DIALECTS.items()) if own else []
+                options = (self._options, custom, [getattr(model, name, None) for name in ("arithmetic", "signature")])
+                with contextlib.suppress(OSError):  # the reader will say why
+                    self._saved = Saved(Path(self._origin), options, thread_count(threads))
+            self._interface = (self._saved and self._saved.interface) or self._load(model)
+        self._choices = model if isinstance(model, ModelFile) and self._origin else ModelFile(self._origin)
+        self._inputs, self._required = dict(self._interface.inputs), self._interface.required
+        self._outputs = tuple(name for name, _ in self._interface.outputs)
+        self._optionals = dict.fromkeys(name for name in self._required if "optional" in self._inputs[name].containers)
+
+    def _load(self, model: object) -> Interface:
+        from nputwin.lowering.storage import device_precision  # a saved plan needs none of the compiler
+        from nputwin.runtime.runner import Runner, make_engine
+
+        engine, threads, strict, precision, keep, saturate, arithmetic, signature = self._options
+        chosen = make_engine(engine, threads, strict, self._device)
+        graph = read_model(ModelFile(model, arithmetic, signature) if arithmetic or signature else model)
+        graph.origin = self._origin if self._saved else graph.origin
+        runner = Runner(graph, chosen, device_precision(graph, precision, keep, saturate))
+        required, types = [name for name in graph.inputs if name not in graph.constants], runner.types
         graph.constants.clear()  # the runner's values hold them now, and let go of those that kernels rearrange
-        self._optionals = dict.fromkeys(name for name in self._required if "optional" in graph.inputs[name].containers)
+        inputs = [_describe(name, graph.inputs[name], PartialType()) for name in required]
+        outputs = [_describe(name, types[name], declared) for name, declared in graph.outputs.items()]
+        interface = Interface(
+            [*graph.inputs.items()], required, [(x, types[x]) for x in graph.outputs], [inputs, outputs]
+        )
+        are_tensors = all(x.dtype and x.shape is not None and not x.containers for x in graph.inputs.values())
+        if self._saved and are_tensors and runner.is_self_contained:
+            runner.on_first_plan = partial(_keep, self._saved, interface, graph.files)
+        self._loaded, self._fast_paths = runner, runner.fast_paths
+        return interface
+
+    @property
+    def _runner(self) -> "Runner":
+        if self._loaded is None:
+            assert self._saved is not None
+            with self._lock, collector_paused():
+                if self._loaded is None:
+                    with self._saved.original() as path:
+                        self._load(replace(self._choices, path=path))
+        assert self._loaded is not None
+        return self._loaded
+
+    @property
+    def _graph(self) -> SourceGraph:
+        return self._runner.graph
 
     def get_inputs(self) -> list[ValueInfo]:
         """The inputs that a run must be given."""
-        return [_describe(name, self._graph.inputs[name], PartialType()) for name in self._required]
+        return [ValueInfo(*x) for x in copy.deepcopy(self._interface.descriptions[0])]
 
     def get_outputs(self) -> list[ValueInfo]:
         """The outputs with their inferred types. What inference leaves open is taken from the file."""
-        return [_describe(name, self._runner.types[name], declared) for name, declared in self._graph.outputs.items()]
+        return [ValueInfo(*x) for x in copy.deepcopy(self._interface.descriptions[1])]
+
+    def _from_saved_plan(self, wanted: tuple[str, ...], arrays: dict[str, Array]) -> FastPath | None:
+        """If that holds for this run."""
+        with self._lock, naming(self._origin):
+            if not (self._saved and self._saved.interface) or (wanted, len(arrays)) != (
+                self._outputs,
+                len(self._required),
+            ):
+                return None
+            for name in self._required:
+                checked_type(arrays[name], self._inputs[name], f"input {name!r}")
+            if (found := self._saved.bind(arrays)) is None:
+                return None
+            key = call_key([*arrays.values()], wanted, *arrays)
+            return self._fast_paths.add(key, by_plan(*found, list(arrays), wanted, self._origin))
 
     def run(
         self,
@@ -90,19 +168,31 @@ class InferenceSession:
         """Compute the named outputs, or all of them for None. The caller owns the arrays.
 
         An output named in `out` is written into that array, which must have its shape and type and may overlap an
-        input. If the run fails, the contents of those arrays are undefined.
+        input. A cache that is given as both is updated in place. If the run fails, the contents of those arrays are
+        undefined.
         """
         if not out and type(input_feed) is dict and (output_names is None or type(output_names) is list):
             given = [*input_feed.values()]
             key = call_key(given, tuple(output_names) if output_names else self._outputs, *input_feed)
             if fast_path := self._fast_paths.get(key):
-                return fast_path(given)
+                try:
+                    return fast_path(given)
+                except NeedsGraph:
+                    self._fast_paths = self._runner.fast_paths
         wanted, arrays = self._wanted(output_names), self._arrays(input_feed)
+        if not out and self._loaded is None and (fast_path := self._from_saved_plan(wanted, arrays)):
+            with contextlib.suppress(NeedsGraph):
+                return fast_path([*arrays.values()])
         if not out:
             results = self._runner.run(wanted, arrays)
             return results if self._device == "cpu" else beside(results, arrays.values())
         targets = {name: _target(name, item, wanted, self._device) for name, item in out.items()}
-        results = self._runner.run(wanted, arrays, writable_in_place(targets, arrays.values()))
+        apart, shared = writable_in_place(targets, arrays)
+        if shared and self._device == "cpu":
+            targets |= {name: arrays[old] for name, old in shared.items()}
+            results = self._runner.run_in_place(wanted, arrays, apart, shared)
+        else:
+            results = self._runner.run(wanted, arrays, apart)
         pending = [(n, targets[n], x) for n, x in zip(wanted, results, strict=True) if targets.get(n, x) is not x]
         for name, target, result in pending:
             if result is None or isinstance(result, list):
@@ -122,8 +212,8 @@ class InferenceSession:
         uncompiled = sum(bool(step.why_not_compiled) for step in steps)
         widths = [max((len(step[column]) for step in steps), default=0) for column in (0, 1)]
         lines = [f"{len(steps)} step{'s' * (len(steps) != 1)}, {f'{uncompiled} not' if uncompiled else 'all'} compiled"]
-        for number, (kernel, result, sources, reason) in enumerate(steps):
-            note = f"  [not compiled: {reason}]" if reason else ""
+        for number, (kernel, result, sources, reason, waste) in enumerate(steps):
+            note = f"  [not compiled: {reason}]" if reason else f"  [{waste}]" if waste else ""
             lines.append(f"{number:4}  {kernel:{widths[0]}}  {result:{widths[1]}}  {', '.join(sources)}{note}".rstrip())
         return "\n".join(lines)
 
@@ -131,12 +221,12 @@ class InferenceSession:
         if isinstance(names, str | Mapping):
             raise InvalidInput(f"output_names must be a list of names or None, not a {type(names).__name__}")
         for name in names or ():
-            if name not in self._graph.outputs:
-                raise InvalidInput(f"the model has no output {name!r}; it has {_listed(self._graph.outputs)}")
-        return tuple(names or self._graph.outputs)
+            if name not in self._outputs:
+                raise InvalidInput(f"the model has no output {name!r}; it has {_listed(self._outputs)}")
+        return tuple(names or self._outputs)
 
     def _arrays(self, feed: Mapping[str, Any]) -> dict[str, Any]:
-        inputs = self._graph.inputs
+        inputs = self._inputs
         if not isinstance(feed, Mapping):
             raise InvalidInput(f"input_feed must map input names to arrays, not be a {type(feed).__name__}")
         for name in feed:
@@ -147,6 +237,13 @@ class InferenceSession:
         return self._optionals | {
             name: as_value(x, f"input {name!r}", inputs[name], self._device) for name, x in feed.items()
         }
+
+
+def _keep(saved: Saved, interface: Interface, files: list[str], whole: "WholePlan", given: list[str]) -> None:
+    conditions, plan = whole.conditions, whole.executable
+    if isinstance(plan, LoadedPlan) and sorted(given) == sorted(interface.required):
+        entry = Entry(whole.read, whole.written, [*conditions.extents.items()], conditions.guards, plan.image)
+        saved.keep(interface, entry, files)
 
 
 def _listed(names: Iterable[str]) -> str:

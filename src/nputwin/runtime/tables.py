@@ -1,23 +1,14 @@
 """Turning a plan's expressions into numbers, for each new shape."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from nputwin.errors import LimitExceeded
 from nputwin.formats.dtypes import Array
-from nputwin.graph.bindings import Bindings
-from nputwin.graph.core import Value
+from nputwin.graph.bindings import Bindings, Formulas
 from nputwin.graph.dims import Dim
-from nputwin.planner.buffers import Arena
-from nputwin.planner.plan import Plan
-
-
-def numbered_buffers(plan: Plan) -> dict[Value, int]:
-    """Inputs come first, and then outputs."""
-    listed = [*plan.graph.inputs, *plan.output_buffers, *(x for step in plan.steps for x in step.buffers())]
-    return {buffer: number for number, buffer in enumerate(dict.fromkeys(listed))}
 
 
 def _as_words(numbers: list[int]) -> Array:
@@ -27,11 +18,10 @@ def _as_words(numbers: list[int]) -> Array:
         raise LimitExceeded(f"the run needs {max(numbers):,} bytes or elements, which 64 bits cannot count") from None
 
 
-def arena_offsets(arena: Arena, bindings: Bindings, start_bytes: int, alignment: int) -> tuple[Array, int]:
-    """The offset of each buffer of `arena.slot_of`, and where the arena ends."""
-    sizes = (-(-max(map(bindings, sizes)) // alignment) * alignment for sizes in arena.sizes_bytes)
-    starts = _as_words(list(itertools.accumulate(sizes, initial=start_bytes)))
-    return starts[list(arena.slot_of.values())], int(starts[-1])
+def slot_starts(sizes_bytes: Iterable[int], start_bytes: int, alignment: int) -> Array:
+    """The offset of each of an arena's slots, and then of its end."""
+    sizes = (-(-size // alignment) * alignment for size in sizes_bytes)
+    return _as_words(list(itertools.accumulate(sizes, initial=start_bytes)))
 
 
 class Table:
@@ -41,9 +31,10 @@ class Table:
         distinct: dict[Dim, int] = {}
         self._choices = np.array([distinct.setdefault(word, len(distinct)) for word in words], np.intp)
         self._numbers = _as_words([word if isinstance(word, int) else 0 for word in distinct])
-        self._expressions = {number: word for word, number in distinct.items() if not isinstance(word, int)}
+        expressions = {number: word for word, number in distinct.items() if not isinstance(word, int)}
+        self._places, self._formulas = np.array(list(expressions), np.intp), Formulas(list(expressions.values()))
 
     def bind(self, bindings: Bindings) -> Array:
         numbers = self._numbers.copy()
-        numbers[list(self._expressions)] = _as_words(list(map(bindings, self._expressions.values())))
+        numbers[self._places] = _as_words(self._formulas(bindings))
         return numbers[self._choices]

@@ -1,6 +1,7 @@
 """Judging a TOSA graph: it is valid, an error or unpredictable."""
 
 import enum
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -22,6 +23,9 @@ from nputwin.lang.checks import one_of
 from nputwin.runtime.arrays import as_array
 from nputwin.runtime.engine import Engine
 from nputwin.runtime.runner import Runner, make_engine
+
+_WORTH_COMPILING = 5e6
+"""Below this, NumPy has finished before LLVM has compiled one kernel."""
 
 
 class GraphStatus(enum.IntEnum):
@@ -58,6 +62,24 @@ def _runner_of_all_nodes(graph: TosaGraph, engine: Engine) -> Runner:
     return Runner(graph, engine)
 
 
+def _work(graph: TosaGraph) -> float:
+    """Roughly, the elements that NumPy would touch."""
+    total = 0.0
+    for node in graph.nodes:
+        if node.subgraphs:
+            return math.inf
+        operands, results = (
+            [graph.declared[x] for x in names if x in graph.declared] for names in (node.inputs, node.outputs)
+        )
+        terms = math.prod(node.attributes.get("kernel", ()))
+        if "CONV" in node.op_type or node.op_type == "MATMUL":
+            terms = max(
+                (x.size // max(y.shape[-1:] or [1]) for x in operands[1:2] for y in results if y.size), default=1
+            )
+        total += max((x.size for x in operands), default=0) + sum(x.size for x in results) * max(terms, 1)
+    return total
+
+
 def read_without_values(model: object, level: str) -> TosaGraph:
     """Check what Arm's model checks before it evaluates anything. The graph's constants become inputs."""
     graph = read_tosa_model(model, Mode(LEVELS[level]))
@@ -69,25 +91,27 @@ def read_without_values(model: object, level: str) -> TosaGraph:
 
 
 class Evaluation:
-    """A graph that has passed every check that needs no inputs."""
+    """A graph that has passed every check that needs no inputs. With no `engine`, its amount of work picks one."""
 
     def __init__(
         self,
         model: object,
         level: str,
         precise: bool = False,
-        engine: str = "compiled",
+        engine: str | None = "compiled",
         threads: int | None = None,
         plugins: Sequence[str] = (),
     ) -> None:
         if level not in LEVELS:
             raise InvalidInput(f"tosa_level must be {one_of(LEVELS)}, not {level!r}")
         self._mode = Mode(LEVELS[level], precise)
-        chosen = make_engine("float64" if precise else engine, threads, strict=True, runs_once=True)
+        chosen = make_engine("float64" if precise else engine or "compiled", threads, strict=True, runs_once=True)
         with _judged(InvalidModel):
             self.graph = graph = read_tosa_model(model, self._mode)
             if plugins or graph.has_custom:  # looking for installed plug-ins would slow every short command
                 load_plugins(plugins)
+            if engine is None and not precise and _work(graph) < _WORTH_COMPILING:
+                chosen = make_engine("reference", None)
             self._runner = _runner_of_all_nodes(graph, chosen)
 
     def run(self, feed: Mapping[str, Any]) -> dict[str, Array]:

@@ -97,9 +97,9 @@ def test_a_loops_body_is_planned_once_and_explained(plans):
     assert [x.shape for x in session.get_outputs()] == [["n", 3], [None, "n", 3], [None, "n", 3]]
     session.run(None, {"x": X, "count": 30})
     session.run(None, {"x": np.tile(X, (3, 1)), "count": 7})
-    assert len(plans) == 2
+    assert len(plans) == 1
     text = session.explain({"x": X, "count": 5})
-    assert text.count("gemm") == 1 and "Loop" in text
+    assert text.count("gemm") == 1 and " loop " in text
 
 
 def test_the_float64_engine_stays_wide_through_a_loop():

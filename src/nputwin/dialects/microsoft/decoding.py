@@ -12,6 +12,7 @@ from nputwin.lang import functions as fn
 from nputwin.lang.checks import may_match, require, require_choice, require_dtype
 from nputwin.lang.static import scalar_of
 from nputwin.lang.tensor import Tensor, round_to
+from nputwin.lang.trace import SHARES_CACHES
 from nputwin.library import attention as steps
 from nputwin.library import spatial
 
@@ -55,6 +56,13 @@ def rotary_embedding(
 def _appended(past: Tensor | None, new: Tensor, start: Tensor, capacity: Dim) -> Tensor:
     """A cache that holds each sequence's first `start` places of `past`, then `new`, then zeros."""
     length, places = new.shape[2], fn.arange(capacity)[:, None]
+    fits = past is None or (
+        past.rank == 4 and may_match((*past.shape[:2], past.shape[3]), (*new.shape[:2], new.shape[3]))
+    )
+    require(fits, "a cache must be [batch, kv_num_heads, length, head size]", past=past, new=new)
+    if SHARES_CACHES.get() and past is not None and may_be_at_most(capacity, past.shape[2]):
+        rows = (start[..., 0] + fn.arange(length)).broadcast_to(new.shape[:3])
+        return fn.scatter(past, new, *fn.indices_along(rows, 2), wrap=False)
     source = (places - start)[..., 0]
     taken = fn.gather(
         new, *fn.indices_along(fn.clip(source, 0, length - 1).broadcast_to((*new.shape[:2], capacity)), 2)
@@ -62,8 +70,6 @@ def _appended(past: Tensor | None, new: Tensor, start: Tensor, capacity: Dim) ->
     cache = fn.where(places < start + length, taken, 0)
     if past is None:
         return cache
-    fits = past.rank == 4 and may_match((*past.shape[:2], past.shape[3]), (*new.shape[:2], new.shape[3]))
-    require(fits, "a cache must be [batch, kv_num_heads, length, head size]", past=past, new=new)
     return fn.where(places < start, spatial.pad(past, [(0, 0), (0, 0), (0, capacity - past.shape[2]), (0, 0)]), cache)
 
 

@@ -28,7 +28,7 @@ class _Fields:
     def many(self, count: int, width: int) -> Array:
         _require(width <= 32 and count * width <= self._bits.size, "it ends too soon")
         fields, self._bits = self._bits[: count * width].reshape(count, width), self._bits[count * width :]
-        numbers = np.zeros(count, np.int32 if width < 32 else np.int64)
+        numbers: Array = np.zeros(count, np.int32 if width < 32 else np.int64)
         for column in fields.T[:: self._step]:
             numbers <<= 1
             numbers |= column

@@ -80,6 +80,7 @@ def attention(
         steps.last_in_window(scores, offset, ahead),
     )
 
+    last = offset + query.shape[2] - 1 if last is None and isinstance(offset, Tensor) else last
     precision = dtype_of(softmax_precision) if softmax_precision else scores.dtype
     require_choice(dtypes.FLOATS, softmax_precision=precision)
     weights = cast(cast(steps.masked_softmax(widen(cast(scores, precision))), precision), scores.dtype)

@@ -102,6 +102,12 @@ def _counter_shape(body: Subgraph) -> tuple[int, ...]:
     return (1,) * len(next(iter(body.graph.inputs.values()), PartialType()).shape or ())
 
 
+def _step_of(body: Subgraph, *arguments: Tensor) -> list[Tensor]:
+    for x, declared in zip(arguments, body.graph.inputs.values(), strict=True):
+        require(declared.dtype in (None, x.dtype) and not declared.containers, "the body must declare what it is given")
+    return body(*arguments)
+
+
 def _is_true(condition: Tensor) -> bool:
     return (known := constant_of(condition)) is not None and bool(known.all())
 
@@ -117,7 +123,7 @@ def _loop_in_plan(
     require(len(body.graph.inputs) == 2 + len(states) <= len(body.graph.outputs) + 1, "the body must suit the states")
 
     def step(number: Tensor, old: list[Tensor], elements: list[Tensor]) -> list[Tensor]:
-        goes_on, *results = body(number.reshape(*_counter_shape(body)), *[first] * stacks, *old)
+        goes_on, *results = _step_of(body, number.reshape(*_counter_shape(body)), *[first] * stacks, *old)
         require(not stacks or _is_true(goes_on), "the condition must stay true")
         return results if stacks else [goes_on.reshape(*first.shape), *results]
 
@@ -173,7 +179,7 @@ def _scan_types(*inputs: PartialType, body: Subgraph, num_scan_inputs: int, **li
 def _scan_in_plan(*inputs: Tensor, body: Subgraph, num_scan_inputs: int, **lists: list[int]) -> list[Tensor]:
     def arranged(tensors: Sequence[Tensor], side: str) -> Iterator[tuple[Tensor, int, int]]:
         names = (f"scan_{side}_axes", f"scan_{side}_directions")
-        return zip(tensors, *(_for_each(len(tensors), lists.get(name), name) for name in names), strict=True)  # type: ignore[return-value]
+        return zip(tensors, *(_for_each(len(tensors), lists.get(name), name) for name in names), strict=True)
 
     states, scanned = _split(inputs, num_scan_inputs)
     moved = ((fn.move_axis(x, axis, 0), back) for x, axis, back in arranged(scanned, "input"))
@@ -181,7 +187,7 @@ def _scan_in_plan(*inputs: Tensor, body: Subgraph, num_scan_inputs: int, **lists
     count = scanned[0].shape[0]
     require(all(dims.may_equal(x.shape[0], count) for x in scanned) and dims.may_be_at_most(1, count), "one length")
     require(len(body.graph.inputs) == len(inputs) and len(body.graph.outputs) >= len(states), "the body must suit")
-    results = loops.loop(lambda number, old, elements: body(*old, *elements), count, states, scanned)
+    results = loops.loop(lambda number, old, elements: _step_of(body, *old, *elements), count, states, scanned)
     stacks = arranged(results[len(states) :], "output")
     return [*results[: len(states)], *(fn.move_axis(fn.flip(x, 0) if back else x, 0, axis) for x, axis, back in stacks)]
 

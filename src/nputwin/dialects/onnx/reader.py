@@ -32,7 +32,8 @@ def read_onnx(model: object) -> SourceGraph:
     try:
         with limits.within_resources():
             proto, taken = _parse(path or model)
-            graph = _read_model(proto, Weights(path, taken))
+            graph = _read_model(proto, weights := Weights(path, taken))
+            graph.files = sorted(weights.locations)
             limits.check_graph(graph)
             graph.sort()
         if any(node.op_type == "AscendQuant" for node in graph.nodes):

@@ -25,6 +25,7 @@ class Weights:
     """The model's file, if it has one."""
     taken: dict[bytes, Array] = field(default_factory=dict)
     """What `wire.parse` took out of the file."""
+    locations: set[str] = field(default_factory=set)
     held_bytes: int = 0
     """So far. It can far exceed the files' size, since tensors may share a place in a file, or be sparse."""
 
@@ -63,6 +64,7 @@ class Weights:
             if not 0 <= offset <= end - size:
                 raise InvalidModel(f"it takes {size:,} bytes from offset {offset:,}, but {location!r} has {end:,}")
             file.seek(offset)
+            self.locations.add(location)
             return read_bytes(file, size)
 
     def sparse(self, sparse: onnx.SparseTensorProto) -> Array:

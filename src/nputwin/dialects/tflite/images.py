@@ -11,7 +11,6 @@ import numpy as np
 from nputwin.dialects.tflite.conv_matmul import window_padding
 from nputwin.dialects.tflite.operators import (
     Input,
-    is_micro,
     operator,
     output,
     rounded,
@@ -135,7 +134,7 @@ def _blocks(x: Tensor, block_shape: Tensor, amounts: Tensor) -> tuple[list[int],
 @operator("SPACE_TO_BATCH_ND")
 def space_to_batch_nd(x: Input, block_shape: Input, paddings: Input) -> Tensor:
     blocks, amounts = _blocks(x, block_shape, paddings)
-    y, last = spatial.pad(x, [(0, 0), *amounts, (0, 0)], 0 if is_micro() else output().zero_point), 2 * len(blocks) + 1
+    y, last = spatial.pad(x, [(0, 0), *amounts, (0, 0)], output().zero_point), 2 * len(blocks) + 1
     counts = [extent // block for extent, block in zip(y.shape[1:], blocks, strict=False)]
     y = y.reshape(x.shape[0], *itertools.chain(*zip(counts, blocks, strict=True)), x.shape[-1])
     return y.transpose(*range(2, last, 2), 0, *range(1, last, 2), last).reshape(

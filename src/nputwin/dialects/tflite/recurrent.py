@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -155,7 +155,8 @@ def _like_input(y: Tensor, x: Tensor, time_major: bool) -> Tensor:
 def _lstm(
     inputs: Sequence[Input | None], activation: str, clips: tuple[float, float], time_major: bool, is_asymmetric: bool
 ) -> list[Tensor]:
-    x, *others = [*inputs, None, None, None, None]
+    padded: list[Any] = [*inputs, None, None, None, None]
+    x, *others = padded
     require(x is not None and 20 <= len(inputs) <= 24, "there must be 20 or 24 inputs")
     assert x is not None
     steps, peepholes = _in_time_order(x, time_major), (others[8], others[9], None, others[10])

@@ -20,11 +20,14 @@ from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_least, at_most, fma, select
 from nputwin.kernels.gemm.packing import emit_packing
+from nputwin.kernels.gemm.scaled import each_term
+from nputwin.ops.scaled import Coding
 
 ROWS = 6
 DEPTH_BLOCK = 1024
 """Rows of a panel that are used at a time, so that they and the block of a stay in cache."""
 _UNROLL = 4
+_FEW_ROWS = 2
 _LOAD_COST = 0.4
 """Of broadcasting an element of a, in vectors of products."""
 _STREAM_AHEAD_BYTES = 256
@@ -97,6 +100,24 @@ class Multiply:
     a_is_dense: bool
     b_layout: Layout
     block: RegisterBlock
+    coding: Coding | None = None
+    """Of scaled weights. `b_column_stride` is then the rows of their panels."""
+
+    def _multiply_scaled(self, f: Function, given: Arguments, height: int) -> None:
+        """Too few rows to pay for a panel of floats: each weight goes from its code to its products in registers."""
+        assert self.coding is not None
+        (_, vectors, lanes), addresses = self.block, Pointer.at(f, given.row_addresses, dtypes.int64)
+        lines = [Pointer.at(f, (addresses + r).load(), self.a_dtype) for r in range(height)]
+        with f.loop(0, given.columns, self.block.width) as column:
+            sums = {(r, v): f.variable(f.constant(0, self.dtype, lanes)) for r in range(height) for v in range(vectors)}
+            panel = Pointer.at(f, given.b, dtypes.int32) + column * given.b_column_stride
+            for term, field, v, weights in each_term(
+                f, self.coding, panel, f.constant(0), given.run_length, vectors, lanes
+            ):
+                for r, line in enumerate(lines):
+                    sums[r, v].value = fma((line + term + field).load(), weights, sums[r, v].value)
+            for (r, v), total in sums.items():
+                (Pointer.at(f, given.c, self.dtype) + (r * given.c_stride + column + v * lanes)).store(total.value)
 
     def emit(self, target: Target) -> Function:
         f, block = Function(target, len(Arguments._fields)), self.block
@@ -114,6 +135,10 @@ class Multiply:
         prefetch_step = _UNROLL // 2 * row_bytes // at_least(rows // block.rows, 1) + 1
 
         streamed: Index = 0
+        for height in range(1, _FEW_ROWS + 1) if self.coding and self.a_is_dense else ():
+            with f.when(rows.equals(height) & given.runs.equals(1)):
+                self._multiply_scaled(f, given, height)
+                f.finish()
         if is_packed:
             # Each stream runs on through a part of the panels, since memory is slow to start a new one.
             part = select(rows.equals(1), given.columns // (block.streams * block.width) * block.width, 0)
@@ -137,8 +162,15 @@ class Multiply:
             else:
                 panel = Pointer.at(f, given.panel, self.dtype) + given.keeps * place
                 with f.when(given.reuses.equals(0)):
-                    corner = b + first * b_strides[0] + column * b_strides[1]
-                    emit_packing(f, panel, corner, b_strides, runs * length, given.columns - column, block.width)
+                    if self.coding is None:
+                        corner = b + first * b_strides[0] + column * b_strides[1]
+                        emit_packing(f, panel, corner, b_strides, runs * length, given.columns - column, block.width)
+                    else:
+                        terms = each_term(f, self.coding, b + column * b_strides[1], first, stop, *block[1:])
+                        for term, field, v, weights in terms:
+                            (panel + (term - first) * block.width + (field * block.width + v * block.lanes)).store(
+                                weights
+                            )
             ahead = _Prefetch(f.variable((panel + (following - place)).address), prefetch_step)
             tile = _Tile(self, f, block, given, [c + column], [panel], run, runs, start, length)
             with f.loop(0, rows - spare, block.rows) as row:

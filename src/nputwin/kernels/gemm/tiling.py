@@ -14,9 +14,11 @@ from nputwin.kernels.gemm import amx
 from nputwin.kernels.gemm.axes import matmul_axes
 from nputwin.kernels.gemm.micro import DEPTH_BLOCK, TERMS_PER_WORD, Layout, Multiply, RegisterBlock, register_block
 from nputwin.kernels.gemm.routine import Gemm, Limited, Sizes
+from nputwin.kernels.gemm.scaled import packed_scaled
 from nputwin.kernels.gemm.weights import packed_weights
 from nputwin.kernels.group import Access, Group
 from nputwin.kernels.loops import LANES
+from nputwin.ops.scaled import ScaledWeights
 
 NAME = "gemm"
 
@@ -73,7 +75,13 @@ def tile_matmul(
     )
     tiled = packed_weights(b, b_step, shape, amx.WIDTH, 4, machine, amx.TILE_ROWS) if wants_tiles else None
     block = RegisterBlock(amx.ROWS, amx.WIDTH // block.lanes, block.lanes) if tiled else block
-    if packed := tiled or packed_weights(b, b_step, shape, block.width, TERMS_PER_WORD[packing], machine):
+    coding = None
+    if isinstance(b.buffer, ScaledWeights) and len(terms) == 1:
+        coding, packing = b.buffer.coding, "strided"
+        packed: Value | None = packed_scaled(b.buffer, block.width, machine)
+    else:
+        packed = tiled or packed_weights(b, b_step, shape, block.width, TERMS_PER_WORD[packing], machine)
+    if packed:
         each = (0 if is_literal(stride, 0) else dims.product(packed.shape[1:]) for stride in b.strides[:-1])
         b, layout = Access(packed, 0, (*each, packed.shape[2])), packing
     assert b.buffer is not None
@@ -95,7 +103,7 @@ def tile_matmul(
     formula = describe(group, tiling, len(group.extents) - 1)
     # Rows that are finished in one piece follow each other in memory, and the processor fetches those by itself.
     hinted = _whole_matrices(formula) if packed and estimate(columns) > _CHUNK else ()
-    multiply = Multiply(dtype, a.buffer.dtype, b.buffer.dtype, is_dense, layout, block)
+    multiply = Multiply(dtype, a.buffer.dtype, b.buffer.dtype, is_dense, layout, block, coding)
     routine = Gemm(
         formula,
         dtype,
@@ -110,7 +118,7 @@ def tile_matmul(
         sizes=tiling.named(Sizes(b_step, height, width, chunk, keeps, row_blocks, column_blocks)),
         limit=limit and (limit[0], tiling.address(limit[1], 0)),
     )
-    panels = 0 if packed else dims.maximum(keeps * width * depth, DEPTH_BLOCK * block.width)
+    panels = 0 if packed and not coding else dims.maximum(keeps * width * depth, DEPTH_BLOCK * block.width)
     panels = amx.ROWS * (depth + 3 * amx.TILE_BYTES) // 4 + 32 if tiled else panels
     tables_bytes = 8 * dims.round_up(height + runs + len(hinted) * (height + 1), 8)
     scratch_bytes = tables_bytes + (height * (chunk + LANES) + panels) * dtype.itemsize

@@ -1,6 +1,9 @@
-"""`scatter`: a copy of the input, and then the updates one after another, so that the last of equals wins."""
+"""`scatter`: a copy of the input, and then the updates one after another, so that the last of equals wins.
 
-from dataclasses import dataclass
+The copy is skipped when a run gives one array as both the input and the result.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
 
 from nputwin.formats import dtypes
@@ -40,7 +43,13 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
         node.attributes["combine"],
         node.attributes["wrap"],
     )
-    return [*map_family.tile(copying, machine), Launch(routine, tiling, 1, 10 * dims.product(shape))]
+    (copy,) = map_family.tile(copying, machine)
+    assert isinstance(copy.routine, map_family.Map)
+    same = (copy.tiling.address(x.buffer, x.offset), copy.tiling.address(result.buffer, result.offset))
+    return [
+        copy._replace(routine=replace(copy.routine, same=same)),
+        Launch(routine, tiling, 1, 10 * dims.product(shape)),
+    ]
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nputwin.formats.dtypes import Array
-from nputwin.kernels.advance import Control
+from nputwin.runtime.cpu.advance import Control
 
 _MOST_ROUNDS = 1 << 24
 """In one job, so that its tickets can be counted."""
@@ -26,7 +26,7 @@ def run_loop(
 ) -> None:
     """Fill `results`, as the core operator defines them."""
     old, new = [np.array(x, order="C") for x in operands[:states]], list(results[:states])
-    given = [np.require(x, requirements="CA") for x in operands[states:]]
+    given = [np.require(x, requirements=["C", "A"]) for x in operands[states:]]
     direction, stacks = -1 if backwards else 1, results[states:]
     moves = [direction * x.nbytes // max(count, 1) for x in (*given[:scanned], *stacks)]
     moves = [*[0] * (1 + states), *moves[:scanned], *[0] * (len(given) - scanned + states), *moves[scanned:]]

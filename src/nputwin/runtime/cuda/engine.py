@@ -18,13 +18,13 @@ from nputwin.ops.core import evaluate
 from nputwin.passes.driver import optimise
 from nputwin.passes.pipelines import CUDA
 from nputwin.planner.indexing import dense
-from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan
-from nputwin.runtime.cpu.engine import summarise
+from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan, numbered_buffers
 from nputwin.runtime.cuda.arrays import DeviceArray, allocate, storage_of, strided_view, to_device
 from nputwin.runtime.cuda.device import current_gpu, import_cupy, loaded
 from nputwin.runtime.engine import Executable, StepSummary
 from nputwin.runtime.reference import interpreter_for_strings
-from nputwin.runtime.tables import Table, arena_offsets, numbered_buffers
+from nputwin.runtime.summaries import summarise
+from nputwin.runtime.tables import Table, slot_starts
 
 _ALIGNMENT = 256
 
@@ -96,7 +96,8 @@ class _Ready(NamedTuple):
 class _Bound:
     def __init__(self, linked: _Linked, bindings: Bindings) -> None:
         self._linked, self._bindings, plan, engine = linked, bindings, linked.plan, linked.engine
-        self._offsets, self._size_bytes = arena_offsets(plan.arena, bindings, _ALIGNMENT, _ALIGNMENT)
+        starts = slot_starts((max(map(bindings, x)) for x in plan.arena.sizes_bytes), _ALIGNMENT, _ALIGNMENT)
+        self._offsets, self._size_bytes = starts[list(plan.arena.slot_of.values())], int(starts[-1])
         self._outputs = [(bindings.shape(value.shape), value.dtype) for value in plan.graph.outputs]
         self._words, spans = linked.table.bind(bindings), iter(linked.spans)
         self._actions: list[_Ready | NumPyStep] = []

@@ -16,10 +16,12 @@ from nputwin.graph.core import Graph
 from nputwin.graph.source import SourceGraph
 from nputwin.ops.core import CORE
 from nputwin.planner.plan import KernelStep, NumPyStep, source_names
-from nputwin.runtime.cpu.engine import BoundPlan, CompiledEngine, LinkedPlan, summarise
+from nputwin.runtime.cpu.bound import BoundPlan
+from nputwin.runtime.cpu.engine import CompiledEngine, LinkedPlan
 from nputwin.runtime.engine import Executable, StepSummary
 from nputwin.runtime.profiling.roofline import bytes_of, flops_of
 from nputwin.runtime.runner import Runner
+from nputwin.runtime.summaries import summarise
 
 
 @dataclass(eq=False)
@@ -106,12 +108,12 @@ class _TimedPlan(BoundPlan):
     def __init__(self, linked: LinkedPlan, bindings: Bindings, engine: _TimedEngine) -> None:
         self._launches: list[Any] = []
         super().__init__(linked, bindings)
-        launches, steps = iter(self._launches), []
+        launches, hosted, steps = iter(self._launches), (x for x in linked.image.steps if not isinstance(x, int)), []
         described = zip(linked.plan.steps, summarise(linked.plan, bindings), strict=True)
         for _, together in itertools.groupby(described, lambda pair: _identity(pair[0])):
             parts, (summary, *_) = zip(*together, strict=True)
             step = Step(_named(summary, parts[0]), flops_of(parts[0], bindings), bytes_of(parts[0], bindings))
-            steps.append((step, [part if isinstance(part, NumPyStep) else next(launches) for part in parts]))
+            steps.append((step, [next(hosted if isinstance(part, NumPyStep) else launches) for part in parts]))
         self._actions = _TimedActions(steps, engine)
 
     def _stretch(self, rows: Array) -> Any:

@@ -32,6 +32,11 @@ INTEGER_OPERANDS = (dtypes.int8, dtypes.int4, dtypes.int32)
 
 def real_weights(weight: Tensor, scale: Tensor, offset: Tensor | None, group_size: int) -> Tensor:
     """`(weight + offset) * scale` for weights `[..., K, N]`. The parameters are `[..., groups of rows, N]`."""
+    *batch, depth, width = weight.shape
+    if group_size and isinstance(depth, int) and depth % group_size == 0:
+        scale, offset = scale[..., None, :], None if offset is None else offset[..., None, :]
+        blocks = real_weights(weight.reshape(*batch, depth // group_size, group_size, width), scale, offset, 0)
+        return blocks.reshape(*weight.shape)
     if group_size:
         group = fn.arange(weight.shape[-2]) / group_size
         scale, offset = fn.take(scale, group, -2), None if offset is None else fn.take(offset, group, -2)

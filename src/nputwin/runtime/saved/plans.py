@@ -1,0 +1,150 @@
+"""A session's first plan, under a digest of the model, the options, the plug-ins, the processor and our own code.
+
+A session that starts from one reads its model only if it is asked for more. By then the user's file may have changed
+or gone, so the plan's file ends with a copy of it.
+"""
+
+import hashlib
+import json
+import os
+import sys
+import tempfile
+import time
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import numpy as np
+import xxhash
+
+from nputwin.errors import InvalidInput
+from nputwin.formats.dtypes import Array
+from nputwin.graph.bindings import Bindings, Guard
+from nputwin.graph.types import PartialType
+from nputwin.jit.cache import UNUSABLE
+from nputwin.jit.target import host_target
+from nputwin.runtime.cpu.bound import BoundPlan, LoadedPlan, Memory
+from nputwin.runtime.cpu.image import HostStep, Image, View
+from nputwin.runtime.saved import store
+from nputwin.runtime.saved.encoding import decode, encode
+
+SETTLED_SECONDS = 1.0
+"""A file that changed later than this before it was read may have changed meanwhile, and is likely a passing one."""
+
+
+@dataclass
+class Interface:
+    """What a session tells about its model."""
+
+    inputs: list[tuple[str, PartialType]]
+    required: list[str]
+    outputs: list[tuple[str, PartialType]]
+    descriptions: list[list[Any]]
+    """What `get_inputs` and `get_outputs` give."""
+
+
+@dataclass
+class Entry:
+    """A plan that is all there is to a run, and the conditions under which it holds."""
+
+    read: list[str]
+    written: list[str]
+    extents: list[tuple[str, tuple[int, int]]]
+    guards: list[Guard]
+    image: Image
+
+
+@cache
+def _version() -> str:
+    """Our files are known by their sizes and dates, as Python knows them."""
+    folders, found = [os.fspath(Path(__file__).parents[2])], []
+    while folders:
+        with os.scandir(folders.pop()) as entries:
+            for entry in entries:
+                if entry.name.endswith(".py"):
+                    found.append((entry.path, entry.stat().st_size, entry.stat().st_mtime_ns))
+                elif entry.is_dir() and entry.name != "__pycache__":
+                    folders.append(entry.path)
+    return xxhash.xxh3_128_hexdigest(repr((sorted(found), sys.version, np.__version__, llvmlite.__version__)).encode())
+
+
+class Saved:
+    """The place of one model's plan. `interface` is None unless a sound one was found there."""
+
+    def __init__(self, path: Path, options: object, threads: int) -> None:
+        self.path, self._threads, self._started = path.absolute(), threads, time.time()
+        self.interface: Interface | None = None
+        self._files = [(path.name, store.digest_of(path))]
+        limits = sorted(item for item in os.environ.items() if item[0].startswith("NPUTWIN_MAX"))
+        identity = (_version(), host_target(), self._files[0][1], path.suffix, options, threads, limits)
+        self._key = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]
+        with suppress(*UNUSABLE, store.Damaged):
+            self._read()
+
+    def _read(self) -> None:
+        self._reader = reader = store.Reader(self._key)
+        weakref.finalize(self, reader.file.close)
+        others, count = json.loads(reader.section().tobytes())
+        if not self._are_unchanged(others):
+            return
+        text, *arrays = (reader.section() for _ in range(1 + count))
+        interface, self._entry = decode(text.tobytes(), arrays, (Interface, Entry, Image, HostStep, View))
+        for types in (interface.inputs, interface.outputs):
+            types[:] = [
+                (name, PartialType(x, None if shape is None else tuple(shape))) for name, (x, shape, _) in types
+            ]
+        self._files, self._plan = [*self._files, *others], LoadedPlan(self._entry.image, Memory(self._threads))
+        self.interface = interface
+
+    def _are_unchanged(self, files: Sequence[tuple[str, str]]) -> bool:
+        paths = [self.path.parent / name for name, _ in files]
+        return all(x.is_file() and store.digest_of(x) == digest for x, (_, digest) in zip(paths, files, strict=True))
+
+    def bind(self, arrays: Mapping[str, Array]) -> tuple[BoundPlan, list[str], list[str]] | None:
+        """The plan with the names of its inputs and outputs, if it holds for these, which suit the declared types."""
+        entry, inputs = self._entry, [arrays[name] for name in self._entry.read]
+        bindings = Bindings({name: inputs[position].shape[axis] for name, (position, axis) in entry.extents})
+        holds = all(Guard(*guard).holds(bindings) for guard in entry.guards)
+        return (self._plan.bind(bindings), entry.read, entry.written) if holds else None
+
+    @contextmanager
+    def original(self) -> Iterator[Path]:
+        """The model as it was when the session began. The plan is let go."""
+        self.interface = None
+        del self._plan, self._entry
+        if self._are_unchanged(self._files):
+            yield self.path
+            return
+        with tempfile.TemporaryDirectory() as folder:
+            for name, _ in self._files:
+                (copy := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    self._reader.section().tofile(copy)
+                except store.Damaged:
+                    raise InvalidInput(f"{self.path}: has changed since it was loaded; load it again") from None
+            yield Path(folder, self._files[0][0])
+
+    def keep(self, interface: Interface, entry: Entry, others: Sequence[str]) -> None:
+        """`others` are the files beside the model that it read."""
+        paths = [self.path, *(self.path.parent / name for name in others)]
+
+        def have_settled() -> bool:
+            return all(max(x.stat().st_ctime, x.stat().st_mtime) < self._started - SETTLED_SECONDS for x in paths)
+
+        def sections(text: bytes, arrays: list[Array]) -> Iterator[Any]:
+            digests = [(name, store.digest_of(x)) for name, x in zip(others, paths[1:], strict=True)]
+            yield from ([json.dumps([digests, len(arrays)]).encode()], [text], *([x.data] for x in arrays))
+            yield from map(store.chunks_of, paths)
+            if not have_settled():
+                raise store.Damaged
+
+        with suppress(OSError):
+            size_bytes = sum(x.stat().st_size for x in paths)
+            if have_settled() and not entry.image.needs_graph and not any(".." in Path(x).parts for x in others):
+                text, arrays = encode([interface, entry])
+                store.write(self._key, sections(text, arrays), size_bytes + sum(x.nbytes for x in arrays))
