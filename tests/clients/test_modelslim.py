@@ -55,7 +55,6 @@ def test_a_quantised_model_loads_as_written_and_follows_the_float_model(client, 
     assert "AscendDequant" in {node.op_type for node in onnx.load(path).graph.node}
     session = nputwin.InferenceSession(path)
     (found,) = session.run(None, feed)
-    print("ERR", name, mode, np.linalg.norm(found - expected) / np.linalg.norm(expected))
     assert "all compiled" in session.explain(feed)
     assert np.linalg.norm(found - expected) < 0.1 * np.linalg.norm(expected)
 

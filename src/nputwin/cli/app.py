@@ -10,7 +10,7 @@ import typer
 from nputwin.cli.output import printable
 from nputwin.errors import Error, InvalidInput
 
-_COMMANDS = ("run", "inspect", "lower", "compare", "bench", "ops")
+_COMMANDS = ("run", "inspect", "lower", "compare", "repair", "bench", "ops")
 
 
 def _app(arguments: list[str]) -> typer.Typer:

@@ -196,7 +196,7 @@ def _print_verdict(result: Result) -> None:
         print_table(headings, (row[: len(headings)] for row in errors[:_MOST_ROWS]))
         _print_rest(len(errors))
     elif faults:
-        for line in wording.detail_lines(faults[0]):
+        for line in wording.detail_lines(faults[0], result.can_dump_more):
             print(printable(line))
         _print_faults("later faults", faults[1:])
         print()

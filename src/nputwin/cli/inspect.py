@@ -37,11 +37,15 @@ def inspect(
         raise error._at(graph.origin) from None
     supported, missing = {call.node for call in calls}, registry.unregistered(graph.nodes)
     types = {name: PartialType() for node in graph.nodes for name in node.outputs} | inferred
-    findings = []
+    findings, unchecked = [], 0
     if target is not None:
-        from nputwin.dialects.ascend.device.auditing import audit  # a dialect is imported only when it is needed
+        from nputwin.dialects.ascend.device.auditing import (  # a dialect is imported only when it is needed
+            audit,
+            without_limits,
+        )
 
         findings = [finding._asdict() for finding in audit(calls, types, graph.constants)]
+        unchecked = without_limits(calls) + len(graph.nodes) - len(calls)
 
     if as_json:
         nodes = [
@@ -59,7 +63,7 @@ def inspect(
             "nodes": nodes,
             "outputs": _described(graph.outputs, types),
         }
-        print_json(report if target is None else report | {"limits": findings})
+        print_json(report if target is None else report | {"limits": findings, "unchecked": unchecked})
     else:
         rows = [(name, "(input)", str(type_)) for name, type_ in graph.inputs.items()]
         for node in graph.nodes:
@@ -71,6 +75,8 @@ def inspect(
             print_table(list(findings[0]), [list(finding.values()) for finding in findings])
         elif target is not None:
             print(f"\nNo node breaks a known limit of {target}.")
+        if unchecked:
+            print(f"{unchecked:,} of {len(graph.nodes):,} nodes could not be checked: they have no known limits.")
     if missing:
         raise Unsupported("\n  ".join(missing))._at(graph.origin)
 

@@ -12,6 +12,7 @@ from nputwin.compare.sources import interpreters, runtimes
 from nputwin.compare.sources.dumps.dump import open_dump
 from nputwin.compare.sources.dumps.names import Names
 from nputwin.compare.sources.observations import Observations, Source, gather_inputs
+from nputwin.compare.sources.second_model import of_second_model
 from nputwin.dialects.readers import SUFFIXES, read_model
 from nputwin.errors import InvalidInput, Unsupported
 from nputwin.formats.dtypes import as_dtype
@@ -49,7 +50,7 @@ def prepare(
     is_dump = not is_runtime and not is_model(path)
     check_options(against, precision, atc_graph, is_dump)
     if is_dump:
-        observations = Observations(open_dump(path, graph, atc_graph), against)
+        observations = Observations(open_dump(path, graph, atc_graph, precision.storage), against)
         return Comparison(stepper, gather_inputs(graph, given, observations), observations, precision.storage)
     inputs = gather_inputs(graph, given, None)
     source: Source
@@ -60,7 +61,7 @@ def prepare(
     elif against in ENGINES:
         source = runtimes.on_engine(graph, inputs, against, precision)
     else:
-        source, bits = runtimes.of_second_model(stepper, read_model(path), inputs, precision)
+        source, bits = of_second_model(stepper, read_model(path), inputs, precision)
     return Comparison(stepper, inputs, Observations(source, against), precision.storage, bits)
 
 

@@ -52,7 +52,7 @@ def explain(evidence: Evidence) -> list[Cause]:
         found = [*_range(evidence), *_first_nan(evidence)]
         for test in (_swapped_axes, _one_step, _narrower, _flushed, _clipped, _factor):
             found = found or list(test(evidence))
-        return [*found, *_tail(evidence.wrong)]
+        return [*found, *(list(_one_line(evidence)) or _tail(evidence.wrong))]
 
 
 def _range(evidence: Evidence) -> Iterator[Cause]:
@@ -180,7 +180,10 @@ def _clipped(evidence: Evidence) -> Iterator[Cause]:
 
 def _factor(evidence: Evidence) -> Iterator[Cause]:
     observed, expected = evidence.observed.reshape(-1), evidence.expected.reshape(-1)
-    if evidence.wrong.sum() < 8 or not evidence.storage.is_float:
+    if evidence.wrong.sum() < 8:
+        return
+    if evidence.storage.is_integer:
+        yield from _requantised(observed, expected, evidence.storage)
         return
     factor, offset = observed @ expected / (expected @ expected), np.mean(observed - expected)
     for kind, text, other in (
@@ -195,6 +198,38 @@ def _factor(evidence: Evidence) -> Iterator[Cause]:
             return
 
 
+def _requantised(observed: Array, expected: Array, storage: DType) -> Iterator[Cause]:
+    """Whether the codes that neither side saturated lie on one line."""
+    least, greatest = storage.limits
+    is_free = (np.minimum(observed, expected) > least) & (np.maximum(observed, expected) < greatest)
+    if is_free.sum() < 8 or np.ptp(ours := expected[is_free]) < 8:
+        return
+    if np.ptp(shifts := observed[is_free] - ours) == 0 and shifts[0]:
+        yield Cause("zero_point", f"a wrong zero point: every code is the expected one plus {shifts[0]:.0f}")
+        return
+    factor, offset = np.polyfit(ours, observed[is_free], 1)
+    if _mostly(abs(observed[is_free] - factor * ours - offset) <= (1 + abs(factor)) / 2) and abs(shifts).max() > 2:
+        yield Cause("scale", f"a wrong scale: the codes are {factor:.4g} times as far apart as expected")
+
+
+def _one_line(evidence: Evidence) -> Iterator[Cause]:
+    """One channel or row. The last one alone may as well be a tail block, if the axis ends one past a block."""
+    wrong, count = evidence.wrong, int(evidence.wrong.sum())
+    for axis, extent in enumerate(wrong.shape):
+        places = np.flatnonzero(np.moveaxis(wrong, axis, -1).reshape(-1, extent).any(0))
+        if len(places) == 1 and count > 2 and (count - 1) * np.log10(extent) > 4:
+            if places[0] == extent - 1 and places[0] % min(_BLOCKS) == 0:
+                return
+            yield Cause("one_channel", f"one channel or row: only index {places[0]} of axis {axis} is wrong")
+            errors = (evidence.observed - evidence.expected).take(places[0], axis)
+            slack = evidence.tolerance.take(places[0], axis)
+            if abs(offset := float(np.median(errors))) > 2 * np.median(slack) and _mostly(
+                abs(errors - offset) <= slack
+            ):
+                yield Cause("bias", f"its bias is wrong, or saturated its integer type: all are off by {offset:.4g}")
+            return
+
+
 def _tail(wrong: Array) -> Iterator[Cause]:
     """The wrong elements must be too many to lie in the last block by chance."""
     count = int(wrong.sum())
@@ -204,7 +239,8 @@ def _tail(wrong: Array) -> Iterator[Cause]:
         first = int(view.reshape(-1, extent).any(0).argmax())
         for block in sorted(_BLOCKS, key=lambda block: first - (extent - 1) // block * block):
             start = (extent - 1) // block * block
-            if 0 < start <= first and ((extent - start) / extent) ** count < 1e-4:
+            is_filled = 2 * view.reshape(-1, extent)[:, start:].any(0).sum() > extent - start
+            if 0 < start <= first and is_filled and ((extent - start) / extent) ** count < 1e-4:
                 text = f"a bad tail block: only the last {extent - start} of {extent} along {name} are wrong"
                 yield Cause("tail_block", text)
                 return

@@ -88,6 +88,15 @@ class Stepper:
         except Error as error:
             raise error._at(self.graph.origin) from error.__cause__
 
+    def run_as(self, node: SourceNode, values: Values, precision: Precision) -> Values:
+        """A branch or a loop, with each node inside it rounded as the device would."""
+        arrays = {name: values[name].value for name in node.reads if name in values}
+        constants = {name: self._constants[name] for name in node.reads if name not in arrays}
+        types = {name: type_of(x, PartialType(self.dtypes.get(name))) for name, x in arrays.items()}
+        wanted = list(filter(None, node.outputs))
+        program = Program([self.calls[node]], constants, wanted, make_engine("float64", None, strict=True), precision)
+        return dict(zip(wanted, map(Estimate, program.run_on(types, arrays)), strict=True))
+
     def _run(self, node: SourceNode, values: Values, arithmetic: Arithmetic | None) -> Values:
         call, wanted = self.calls[node], list(filter(None, node.outputs))
         operands = {name: values[name] for name in node.reads if name in values}

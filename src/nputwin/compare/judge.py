@@ -56,13 +56,26 @@ class Comparison:
             except _Narrower:
                 self._taken, self._rows = {}, []
         stepper, unmatched = self.stepper, self._observations.unmatched
+        for name, reason in self._observations.lacking.items():
+            node: SourceNode | None = stepper.writers[name]
+            assert node is not None
+            fault = Fault(0, None, [Cause("unpaired", reason)], [node], [node])
+            self._rows.append(
+                Row(node.label, node.qualified_type, name, str(stepper.dtypes.get(name)), (), "fault", fault=fault)
+            )
         if not any(row.operator and row.verdict != "unchecked" for row in self._rows):
             notes = dict.fromkeys(f"{row.node}: {row.note}" for row in self._rows if row.note)
             lines = [f"{against}: no tensor can be compared with a node's output in {stepper.graph.origin}"]
             raise InvalidInput("\n  ".join([*lines, *list(notes)[:5], *(f"unmatched: {x}" for x in unmatched[:5])]))
         self._narrow_spans()
         graph, bits = stepper.graph, self._device.bits
-        return Result(graph.origin, against, len(stepper.nodes), list(graph.outputs), self._rows, unmatched, bits)
+        result = Result(graph.origin, against, len(stepper.nodes), list(graph.outputs), self._rows, unmatched, bits)
+        judged = set(graph.nodes_for(row.tensor for row in self._rows if row.verdict != "unchecked"))
+        result.unjudged = [node for node in varying_nodes(graph) if node not in judged]
+        result.remarks, result.can_dump_more = self._observations.remarks, not self._observations.is_model
+        for row in self._rows:
+            row.module = node.module if (node := stepper.writers.get(row.tensor)) else ""
+        return result
 
     def _walk(self) -> None:
         stepper, golden, own = self.stepper, as_values(self._inputs), Values()

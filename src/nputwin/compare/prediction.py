@@ -11,11 +11,12 @@ from nputwin.compare.interpreter import Stepper, Values, as_values
 from nputwin.compare.metrics import Metrics, measure
 from nputwin.compare.results import Cause, Fault, OutputError, Prediction, Row
 from nputwin.compare.sources.dumps.names import atc_name
-from nputwin.compare.sources.observations import numbers_of
+from nputwin.compare.sources.observations import MASK, numbers_of, without_masks
 from nputwin.dialects import registry
 from nputwin.errors import InvalidInput, Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
+from nputwin.formats.precision import Precision
 from nputwin.graph.source import SourceNode
 
 
@@ -40,6 +41,8 @@ class _Device:
         if not self.stepper.can_run(node, values):
             return {}
         try:
+            if node.subgraphs and not is_wide:
+                return self.stepper.run_as(node, values, Precision(self.storage, self.saturate))
             outputs = self.stepper.run(node, values if is_wide else values | self._stored(node.reads, values))
         except InvalidInput:
             return {}
@@ -50,7 +53,8 @@ class _Device:
         if name not in values or values[name].value.shape != exact.shape:
             return None
         held = self.storage if dtype is dtypes.float32 else dtype
-        return measure(numbers_of(values[name].value, dtype), numbers_of(exact, dtype), held)
+        found = numbers_of(values[name].value, dtype)
+        return measure(found, without_masks(numbers_of(exact, dtype), found, held), held)
 
     def measurable(self, node: SourceNode, golden: Values) -> Iterator[str]:
         for name in filter(None, node.outputs):
@@ -65,13 +69,16 @@ class _Device:
         _, normal, largest = limits_of(self.storage)
         is_lost = own is None or own.relative_l2 > LOSS
         tensors = self.floats([*node.reads, name] if is_lost else [name], golden)
-        sizes = {x: float(np.max(abs(array), where=np.isfinite(array), initial=0)) for x, array in tensors.items()}
+        counted = {x: np.isfinite(array) & (is_lost | (array > MASK)) for x, array in tensors.items()}
+        sizes = {x: float(np.max(abs(array), where=counted[x], initial=0)) for x, array in tensors.items()}
         for tensor, size in sizes.items():
             if not np.isfinite(rounded(np.array(size), self.storage)):
                 kind = "saturation" if self.saturate else "overflow"
                 return Cause(kind, f"{self.storage} {kind}: {tensor!r} reaches {size:.6g}, beyond {largest:.6g}")
         if not is_lost:
             return None
+        if node.subgraphs and own is not None and not np.isfinite(own.relative_l2):
+            return Cause("overflow", f"{self.storage} overflow inside its graphs")
         for tensor, array in tensors.items():
             tiny = array[(abs(array) < normal) & (array != 0)]
             if tiny.size and np.mean(abs(rounded(tiny, self.storage) / tiny - 1)) > LOSS:
@@ -100,6 +107,7 @@ def predict(stepper: Stepper, inputs: Mapping[str, Any], storage: DType, saturat
             row = Row(
                 node.label, node.qualified_type, name, str(storage if dtype is dtypes.float32 else dtype), shape, "ok"
             )
+            row.module = node.module
             row.own, row.accumulated = own, device.error(name, narrow, golden)
             if cause is not None:
                 row.verdict, row.fault = "fault", Fault(0, None, [cause], [node], [node])

@@ -60,6 +60,8 @@ class Row:
     """The largest own error, in tolerances."""
     fault: Fault | None = None
     note: str = ""
+    module: str = ""
+    """The path of the PyTorch module that the node came from, where the file records one."""
 
 
 @dataclass
@@ -72,6 +74,10 @@ class Result:
     unmatched: list[str] = field(default_factory=list)
     quantised_bits: int | None = None
     """Those of a second model's integers, whose rounding then counts as explained."""
+    unjudged: list[SourceNode] = field(default_factory=list)
+    """The nodes that lead to no tensor which was compared."""
+    remarks: list[str] = field(default_factory=list)
+    can_dump_more: bool = True
 
     @property
     def faults(self) -> list[Row]:

@@ -7,11 +7,13 @@ from nputwin.passes.cpu.lookup_tables import lookup_tables
 from nputwin.passes.cpu.matmul_operands import READ_IN_PLACE
 from nputwin.passes.cpu.max_reductions import MAX_REDUCTIONS
 from nputwin.passes.cpu.narrow_factors import fixed_point_product, int32_factors, join_offsets, short_product
+from nputwin.passes.cpu.precompute import precompute_look_ups
 from nputwin.passes.cpu.scaled_weights import keep_weights_scaled
 from nputwin.passes.cuda.blas_matmul import BLAS_MATMUL
 from nputwin.passes.cuda.topk_by_max import topk_by_max
 from nputwin.passes.driver import Inexact, Pipeline
 from nputwin.passes.folding import compute_once, fold_arithmetic
+from nputwin.passes.loop_constants import constants_into_loops
 from nputwin.passes.qdq import qdq_to_integers
 from nputwin.passes.simplify import SIMPLIFY, merge_duplicates
 from nputwin.passes.slices import hoist_slices
@@ -23,8 +25,10 @@ CPU: Pipeline = [
     hoist_slices,
     SINK_VIEWS,
     SIMPLIFY,
+    constants_into_loops,
     (int8_convolution, inline_composites, cast_before_view, *SIMPLIFY, compute_once),
     merge_duplicates,
+    precompute_look_ups,
     lookup_tables,
     byte_tables,
     MAX_REDUCTIONS,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nputwin.compare.error_model import variances
+from nputwin.compare.error_model import rearrangements, variances
 from nputwin.compare.error_model.rounding import Arithmetic, Estimate, plus, wide
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
@@ -33,6 +33,7 @@ class Propagation:
                 self._weights[node.inputs[1]] = found
         readers = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
         self._skipped = set[Node]()
+        self._read_by = {x: node.op for node in graph.nodes if node.op in ("add", "multiply") for x in node.inputs}
         for value in self._weights:
             while readers[value] == 1 and value.producer is not None:
                 self._skipped.add(value.producer)
@@ -41,7 +42,7 @@ class Propagation:
     def run(self, inputs: Sequence[Estimate], arithmetic: Arithmetic | None) -> list[Estimate]:
         """The outputs, which may be views of the inputs. Without `arithmetic` they have no variance."""
         graph = self._graph
-        known = dict(zip(graph.inputs, inputs, strict=True))
+        known, gross = dict(zip(graph.inputs, inputs, strict=True)), dict[Value, Array]()
 
         def estimate_of(x: Value) -> Estimate:
             if x in known:
@@ -52,11 +53,22 @@ class Propagation:
 
         with np.errstate(all="ignore"):
             for node in (node for node in graph.nodes if node not in self._skipped):
-                results = _step(node, list(map(estimate_of, node.inputs)), arithmetic, self._wants_integers)
+                operands = list(map(estimate_of, node.inputs))
+                results = _step(node, operands, arithmetic, self._wants_integers)
+                if (
+                    arithmetic is not None
+                    and (variance := results[0].variance) is not None
+                    and node.output.dtype.is_float
+                ):
+                    values, sizes = [x.value for x in operands], list(map(gross.get, node.inputs))
+                    more, size = rearrangements.of(node, values, sizes, arithmetic, self._read_by.get(node.output))
+                    results[0] = results[0]._replace(variance=plus(variance, more))
+                    gross |= {} if size is None else {node.output: size}
                 known.update(zip(node.outputs, results, strict=True))
                 for value in node.inputs:
                     if self._last_reader[value] is node:
                         known.pop(value, None)
+                        gross.pop(value, None)
             results = list(map(estimate_of, graph.outputs))
         if arithmetic is None or not any(node.op in variances.APPROXIMATED for node in graph.nodes):
             return results

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from nputwin.compare.metrics import Metrics
 from nputwin.compare.results import Prediction, Result, Row
+from nputwin.graph.source import in_module
 
 _MOST_LISTED = 5
 
@@ -21,7 +22,11 @@ def listed(names: Iterable[str]) -> str:
 
 
 def place_of(row: Row) -> str:
-    return f"node {row.node!r} ({row.operator})" if row.operator else f"input {row.node!r}"
+    return (
+        f"node {row.node!r} ({row.operator}){in_module(row.node, row.module)}"
+        if row.operator
+        else f"input {row.node!r}"
+    )
 
 
 def headline(result: Result) -> str:
@@ -46,7 +51,7 @@ def describe(metrics: Metrics | None) -> str:
     return f"cosine {metrics.cosine:.6f}; up to {largest}, {metrics.max_ulps:.5g} ulps"
 
 
-def details(row: Row) -> list[tuple[str, str]]:
+def details(row: Row, can_dump_more: bool = True) -> list[tuple[str, str]]:
     """What is known of a fault, under headings."""
     fault = row.fault
     assert fault is not None
@@ -61,12 +66,13 @@ def details(row: Row) -> list[tuple[str, str]]:
         lines += [("own error", describe(row.own)), ("accumulated", describe(row.accumulated))]
     if len(fault.span) > 1:
         lines.append(("suspects", listed(f"{node.label!r} ({node.qualified_type})" for node in fault.suspects)))
-        lines.append(("next step", "dump the outputs of these nodes too"))
+        step = "dump the outputs of these nodes too" if can_dump_more else "compare these nodes in the two models"
+        lines.append(("next step", step))
     return lines
 
 
-def detail_lines(row: Row) -> list[str]:
-    return [f"  {heading:13} {text}" for heading, text in details(row)]
+def detail_lines(row: Row, can_dump_more: bool = True) -> list[str]:
+    return [f"  {heading:13} {text}" for heading, text in details(row, can_dump_more)]
 
 
 def summary(result: Result) -> list[str]:
@@ -86,12 +92,19 @@ def summary(result: Result) -> list[str]:
         which = "The worst output" if len(errors) > 1 else "The output"
         lines.append(f"{which}, {name!r}, has cosine {error.cosine:.6f} and relative L2 error {loss_of(error)}.")
     if result.quantised_bits:  # such a model is seldom broken, and the question is where it loses most
-        losses = sorted(((x.own.relative_l2, x.node) for x in result.rows if x.own), reverse=True)[:_MOST_LISTED]
+        losses = sorted(((x.own.relative_l2, x.module or x.node) for x in result.rows if x.own), reverse=True)[
+            :_MOST_LISTED
+        ]
         lines.append(f"The largest own errors: {listed(f'{node!r} {loss:.2g}' for loss, node in losses)}.")
     if loose := _nodes(result.rows, "inconclusive"):
-        lines.append(f"Inconclusive, since rounding could hide a fault in so long a span: {loose}. Dump more tensors.")
+        advice = " Dump more tensors." * result.can_dump_more
+        lines.append(f"Inconclusive, since rounding could hide a fault in so long a span: {loose}.{advice}")
+    if result.unjudged:
+        nodes = listed(repr(node.label) for node in result.unjudged)
+        lines.append(f"Not judged, since nothing after them was compared: {nodes}.")
     for note in dict.fromkeys(row.note for row in result.rows if row.verdict == "unchecked"):
         lines.append(f"Not checked, since {note}: {_nodes([x for x in result.rows if x.note == note], 'unchecked')}.")
+    lines += result.remarks
     if result.unmatched:
         lines.append(f"Matched nothing in the model: {listed(map(repr, result.unmatched))}.")
     return lines

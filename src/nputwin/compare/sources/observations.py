@@ -13,7 +13,7 @@ from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.source import SourceGraph
 from nputwin.runtime.arrays import checked_type
 
-_MASK = -1e9
+MASK = -1e9
 """Models add this or less to a score to hide it."""
 
 
@@ -39,7 +39,7 @@ def without_masks(expected: Array, observed: Array, storage: DType) -> Array:
     end = -limits_of(storage).largest
     if not np.fmin.reduce(observed, None, initial=0) <= 0.98 * end:
         return expected
-    is_mask = (expected <= min(_MASK, end)) | (abs(expected - end) <= -0.02 * end)
+    is_mask = (expected <= min(MASK, end)) | (abs(expected - end) <= -0.02 * end)
     return np.where(is_mask & (observed <= 0.98 * end), observed, expected)
 
 
@@ -49,6 +49,10 @@ class Observations:
     def __init__(self, source: Source, label: str) -> None:
         self._source, self._label, self.unmatched = source, label, source.unmatched
         self.overridden: set[str] = set()
+        self.lacking: Mapping[str, str] = getattr(source, "lacking", {})
+        """The outputs that the source must have and does not, each with the reason."""
+        self.remarks: list[str] = getattr(source, "remarks", [])
+        self.is_model: bool = getattr(source, "is_model", False)
         self.narrowed: dict[str, DType] = {}
         """The inputs that came from the source in a narrower float type than the model's."""
 

@@ -103,6 +103,11 @@ class Multiply:
     coding: Coding | None = None
     """Of scaled weights. `b_column_stride` is then the rows of their panels."""
 
+    @property
+    def widens(self) -> bool:
+        """Whether narrow floats are widened into `panel` first, since a conversion takes a product's turn."""
+        return self.b_layout == "packed" and self.dtype.is_float and self.b_dtype is not self.dtype
+
     def _multiply_scaled(self, f: Function, given: Arguments, height: int) -> None:
         """Too few rows to pay for a panel of floats: each weight goes from its code to its products in registers."""
         assert self.coding is not None
@@ -129,7 +134,11 @@ class Multiply:
         run_rows = (given.run_length + (together - 1)) // together  # of a panel
         depth = given.runs * run_rows if is_packed else given.panel_rows
         # A few rows reuse nothing, and then reading each packed panel to its end is one long stream.
-        most = select(rows <= block.rows, at_least(depth, 1), DEPTH_BLOCK) if is_packed else f.constant(DEPTH_BLOCK)
+        most = (
+            select(rows <= block.rows - self.widens, at_least(depth, 1), DEPTH_BLOCK)
+            if is_packed
+            else f.constant(DEPTH_BLOCK)
+        )
         runs_at_once = at_least(most // at_least(run_rows, 1), 1)
         row_bytes = block.width * (self.b_dtype if is_packed else self.dtype).itemsize
         prefetch_step = _UNROLL // 2 * row_bytes // at_least(rows // block.rows, 1) + 1
@@ -157,7 +166,16 @@ class Multiply:
             place, stop = column * depth + first * block.width, first + runs * length
             wrapped = select(stop < depth, stop * block.width, (column + block.width) * depth)
             following = select(column + block.width < given.columns, place + block.width * depth, wrapped)
-            if is_packed:
+            ahead = _Prefetch(f.variable((b + following).address), prefetch_step)
+            if self.widens:
+                narrow = _Tile(self, f, block, given, [c + column], [b + place], run, runs, start, length)
+                for height in range(1, block.rows):
+                    with f.when(rows.equals(height)):
+                        narrow.emit(f.constant(0), height, 1)
+                panel = Pointer.at(f, given.panel, self.dtype)
+                with f.when(rows >= block.rows), f.loop(0, runs * length * block.width, block.width) as at:
+                    (panel + at).store(cast((b + (place + at)).load(block.width), self.dtype, target))
+            elif is_packed:
                 panel = b + place
             else:
                 panel = Pointer.at(f, given.panel, self.dtype) + given.keeps * place
@@ -171,7 +189,7 @@ class Multiply:
                             (panel + (term - first) * block.width + (field * block.width + v * block.lanes)).store(
                                 weights
                             )
-            ahead = _Prefetch(f.variable((panel + (following - place)).address), prefetch_step)
+                ahead = _Prefetch(f.variable((panel + (following - place)).address), prefetch_step)
             tile = _Tile(self, f, block, given, [c + column], [panel], run, runs, start, length)
             with f.loop(0, rows - spare, block.rows) as row:
                 with f.loop(0, given.hint_count) as number:
@@ -180,7 +198,7 @@ class Multiply:
                         Pointer.at(f, (hint + row + (1 + r)).load() + column * hint.load(), dtypes.uint8).prefetch()
                 tile.emit(row, block.rows, _UNROLL, ahead)
             for height in range(1, block.rows):
-                with f.when(spare.equals(height)):
+                with f.when(spare.equals(height) & (rows > (block.rows if self.widens else 0))):
                     tile.emit(rows - spare, height, 1)
         f.finish()
         return f

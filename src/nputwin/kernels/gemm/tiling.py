@@ -118,7 +118,11 @@ def tile_matmul(
         sizes=tiling.named(Sizes(b_step, height, width, chunk, keeps, row_blocks, column_blocks)),
         limit=limit and (limit[0], tiling.address(limit[1], 0)),
     )
-    panels = 0 if packed and not coding else dims.maximum(keeps * width * depth, DEPTH_BLOCK * block.width)
+    panels = (
+        0
+        if packed and not (coding or multiply.widens)
+        else dims.maximum(keeps * width * depth, DEPTH_BLOCK * block.width)
+    )
     panels = amx.ROWS * (depth + 3 * amx.TILE_BYTES) // 4 + 32 if tiled else panels
     tables_bytes = 8 * dims.round_up(height + runs + len(hinted) * (height + 1), 8)
     scratch_bytes = tables_bytes + (height * (chunk + LANES) + panels) * dtype.itemsize

@@ -52,9 +52,10 @@ class Dump:
             return to_logical(stored.read(dtype, shape), stored.layout, shape)
 
 
-def open_dump(path: Path, graph: SourceGraph, atc_graph: Path | None = None) -> Dump:
+def open_dump(path: Path, graph: SourceGraph, atc_graph: Path | None = None, storage: DType | None = None) -> Dump:
     """Find which of the graph's values a dump holds, without keeping any tensor in memory."""
     names, atc = Names(graph), None
+    names.storage = storage
     if atc_graph is not None:
         with reading(atc_graph):
             atc = AtcGraph(atc_graph, names)

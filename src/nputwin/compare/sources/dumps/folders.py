@@ -95,7 +95,7 @@ def _plain(path: Path, stem: str, suffix: str, names: Names) -> Stored | None:
         stored = stored._replace(value=listed[position] if position < len(listed) else None, rank=(0, 3))
     if suffix == "bin":
         declared = (names.graph.inputs | names.graph.outputs).get(stored.value or "", PartialType())
-        stored = stored._replace(read=partial(_read_bin, path, declared))
+        stored = stored._replace(read=partial(_read_bin, path, declared, names.storage))
     return stored
 
 
@@ -130,13 +130,20 @@ def _read_described(path: Path, held: str, stored: tuple[int, ...], dtype: DType
     return _read_whole(path, [dtypes.as_dtype(held)], stored)
 
 
-def _read_bin(path: Path, declared: PartialType, dtype: DType, shape: tuple[int, ...] | None) -> Array:
+def _read_bin(
+    path: Path, declared: PartialType, storage: DType | None, dtype: DType, shape: tuple[int, ...] | None
+) -> Array:
     """A float32 tensor of half the size is float16, as ATC runs float32 by default and as msprobe reads it."""
     if shape is not None:
         return _read_whole(path, [dtype, dtypes.float16] if dtype is dtypes.float32 else [dtype], shape)
     known = [dim for dim in declared.shape or () if isinstance(dim, int)]
     if declared.shape is None or len(declared.shape) > len(known) + 1:
         raise InvalidInput(f"is raw, so its shape must come from the model, which only says {declared}")
+    if dtype is dtypes.float32 and len(declared.shape) > len(known):
+        if storage is None:
+            doubt = "but it could as well be float16 with twice that extent; `compare --as float16` reads it so"
+            warnings.warn(f"{path}: is read as {declared}, {doubt}", stacklevel=2)
+        dtype = storage or dtype
     rest = path.stat().st_size * 8 // dtype.bits // max(math.prod(known), 1)
     return _read_whole(path, [dtype], tuple(dim if isinstance(dim, int) else rest for dim in declared.shape))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from urllib.parse import unquote
 
 from nputwin.compare.sources.dumps.stored import Read, Stored
+from nputwin.formats.dtypes import DType
 from nputwin.graph.source import SourceGraph, SourceNode
 
 
@@ -42,6 +43,8 @@ class Names:
         self.graph = graph
         written = (name for node in graph.nodes for name in node.outputs if name)
         self.values = dict.fromkeys([*graph.inputs, *graph.constants, *written])
+        self.storage: DType | None = None
+        """The device's float type, if the user gave it."""
         # To ATC an input is an operator too. ONNX lets nodes share a name, which then tells nothing.
         self._outputs: dict[str, tuple[str, ...]] = {}
         for node in graph.nodes:

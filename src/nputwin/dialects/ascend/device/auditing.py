@@ -9,6 +9,8 @@ from nputwin.dialects.operator import Call
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import PartialType
 
+_COMMON_OPSET = 18
+
 
 class Finding(NamedTuple):
     node: str
@@ -98,6 +100,9 @@ def _integers_for_floats(call: Call) -> Iterator[Finding]:
 
 def audit(calls: Sequence[Call], types: Mapping[str, PartialType], constants: Mapping[str, Array]) -> Iterator[Finding]:
     """Each limit that a node breaks, or might break in some run."""
+    if newer := [call.node for call in calls if call.node.domain == "" and call.node.version > _COMMON_OPSET]:
+        limit = f"many of CANN's ONNX plug-ins register opsets up to {_COMMON_OPSET}; export at that opset"
+        yield Finding(newer[0].label, newer[0].op_type, "unknown", "all", limit, f"the opset is {newer[0].version}")
     for call in (call for call in calls if call.operator.dialect is dialect):
         yield from _integers_for_floats(call)
         for limit in LIMITS.get(call.node.op_type, ()):
@@ -110,3 +115,8 @@ def audit(calls: Sequence[Call], types: Mapping[str, PartialType], constants: Ma
             found = "; ".join([*facts.seen.values(), *doubts])
             verdict: Literal["broken", "unknown"] = "unknown" if doubts else "broken"
             yield Finding(call.node.label, call.node.qualified_type, verdict, limit.chips, limit.rule, found)
+
+
+def without_limits(calls: Sequence[Call]) -> int:
+    """How many nodes have no rule that they could be held to."""
+    return sum(call.operator.dialect is not dialect or call.node.op_type not in LIMITS for call in calls)

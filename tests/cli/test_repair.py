@@ -1,0 +1,63 @@
+"""`nputwin repair`, checked on fresh samples by ONNX's reference evaluator, which really computes in float16."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx.reference import ReferenceEvaluator
+
+from tests.support import parse
+
+RANDOM = np.random.default_rng(0)
+TEXT = """(float[n, 32] x) => (float[n, 32] y) {
+    [first] a = MatMul(x, w)  [relu] b = Relu(a)  [large] c = MatMul(b, large)  [square] d = Mul(c, c)
+    [mean] e = ReduceMean(d, last)  [root] f = Sqrt(e)  [norm] g = Div(c, f)
+    [lift] h = Add(g, offset)  [drop] i = Sub(h, offset)  [last] y = MatMul(i, w) }"""
+
+
+def sample():
+    return {"x": RANDOM.standard_normal((5, 32), np.float32)}
+
+
+@pytest.fixture
+def repair(tmp_path):
+    w, large = (RANDOM.standard_normal((32, 32), np.float32) * size for size in (0.2, 2e4))
+    onnx.save(parse(TEXT, w=w, large=large, last=[-1], offset=np.float32(3000)), tmp_path / "m.onnx")
+    (tmp_path / "samples").mkdir()
+    for number in range(8):
+        np.savez(tmp_path / f"samples/{number}.npz", **sample())
+
+    def run(*options):
+        command = [sys.executable, "-m", "nputwin", "repair", "m.onnx", "--samples", "samples", "--as", "float16"]
+        return subprocess.run([*command, "-o", "fixed.onnx", *options], cwd=tmp_path, capture_output=True, text=True)
+
+    return run
+
+
+def test_an_overflow_and_a_cancellation_are_mended_and_the_products_stay_narrow(repair, tmp_path):
+    done = repair("--max-error", "0.01", "--json", "--keep-dtype", "keep.cfg")
+    assert done.returncode == 0, done.stderr
+    found, fixed = json.loads(done.stdout), onnx.load(tmp_path / "fixed.onnx")
+    assert (found["narrow_share"], list(found["rescaled"])) == (1, ["large"])
+    assert {"square", "lift", "drop"} <= set((tmp_path / "keep.cfg").read_text().split()) and "relu" not in done.stdout
+    onnx.checker.check_model(fixed, full_check=True)
+    for feed in (sample() for _ in range(5)):
+        (ours,), (exact,) = (ReferenceEvaluator(x).run(None, feed) for x in (fixed, str(tmp_path / "m.onnx")))
+        assert ours.dtype == np.float32 and 0 < np.linalg.norm(ours - exact) < 0.01 * np.linalg.norm(exact)
+
+
+def test_a_bound_that_cannot_be_met_writes_no_model(repair, tmp_path):
+    (tmp_path / "metric.py").write_text(
+        "def error(expected, found, sample):\n    return 1 + abs(found['y'] - expected['y']).max()"
+    )
+    done = repair("--max-error", "0.5", "--metric", "metric.py")
+    assert (done.returncode, (tmp_path / "fixed.onnx").exists()) == (1, False) and "above 0.5" in done.stderr
+
+
+def test_a_metric_that_fails_is_named(repair, tmp_path):
+    (tmp_path / "metric.py").write_text("def error(expected, found, sample):\n    return found['z']")
+    done = repair("--max-error", "0.5", "--metric", "metric.py")
+    assert done.returncode == 2 and "metric.py: the metric failed: KeyError" in done.stderr
