@@ -87,6 +87,10 @@ def _prepare(page, names):
         Path("dump").mkdir()
         np.save("dump/x.npy", x)
         np.save("dump/y.npy", nputwin.InferenceSession("model.onnx").run(None, {"x": x})[0])
+    if page.name == "repair.md":
+        Path("samples").mkdir()
+        for number in range(4):
+            np.savez(f"samples/{number}.npz", x=x + number)
     if page.name == "tflite.md":
         Path("model.tflite").write_bytes(
             single("ABS", [T("float32", x.shape, is_fed=True)], [T("float32", x.shape)]).serialise()

@@ -1,5 +1,6 @@
 """The stand-in against Arm's own binding, which answers in the environment of tosa-tools."""
 
+import contextlib
 import inspect
 import pickle
 import weakref
@@ -72,6 +73,7 @@ CALLS = {
     "wrong type": call_of(single("ADD", [BIG.astype(np.int8)] * 2, "INT8", [2])),
     "wrong shape": call_of(single("ADD", [BIG, np.ones(3, np.int32)], "INT32", [2])),
     "wrong zero point": call_of(single("NEGATE", [BIG, ONE, ONE], "INT32", [2])),
+    "short sum": call_of(single("REDUCE_SUM", [np.float32([[1, 2, 4], [8, 16, 32]])], "FP32", [1, 2], axis=0)),
     "long constant": constant("INT16", [3], bytes(range(40))),
     "long zero point": convolution_with_a_zero_point_for_each_channel(),
     "long shape": reshape_by_a_shape_that_stores_more_than_its_rank(),
@@ -115,7 +117,8 @@ path.write_bytes(pickle.dumps({{name: outcome(tosa_reference_model, *call) for n
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_call_ends_as_in_arms_binding(name, arms_outcomes):
-    assert outcome(stand_in, *CALLS[name]) == arms_outcomes[name]
+    with pytest.warns(match="only its first elements") if name == "short sum" else contextlib.nullcontext():
+        assert outcome(stand_in, *CALLS[name]) == arms_outcomes[name]
 
 
 def test_the_reason_for_a_refusal_or_a_status_is_given(tmp_path):
@@ -136,8 +139,8 @@ def test_a_constant_that_is_too_short_is_refused():
 def test_the_latest_graphs_are_kept_by_their_content(limit, monkeypatch):
     loaded, load = [], stand_in.Evaluation
 
-    def counted(*arguments):
-        loaded.append(weakref.ref(evaluation := load(*arguments)))
+    def counted(*arguments, **options):
+        loaded.append(weakref.ref(evaluation := load(*arguments, **options)))
         return evaluation
 
     monkeypatch.setattr(stand_in, "Evaluation", counted)

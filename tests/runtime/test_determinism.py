@@ -63,9 +63,12 @@ def test_the_number_of_threads_changes_no_bit(threads, on_one_thread):
 
 
 @on_x86
-def test_code_for_128_bit_vectors_gives_the_same_bits(on_one_thread, monkeypatch):
-    monkeypatch.setenv("NPUTWIN_TARGET", "x86-64-v2")
-    assert compiled.host_target().vector_bytes == 16
+@pytest.mark.parametrize(("level", "vector_bytes"), [("x86-64-v2", 16), ("x86-64-v3", 32), ("x86-64-v4", 64)])
+def test_code_for_each_vector_width_gives_the_same_bits(level, vector_bytes, on_one_thread, monkeypatch):
+    if compiled.host_target().vector_bytes < vector_bytes:
+        pytest.skip(f"this processor is older than {level}")
+    monkeypatch.setenv("NPUTWIN_TARGET", level)
+    assert compiled.host_target().vector_bytes == vector_bytes
     for actual, expected in zip(all_results(), on_one_thread, strict=True):
         assert_same_bits(actual, expected)
 

@@ -89,7 +89,7 @@ def run(
 def _load(data: bytes, level: str, precise: bool) -> Evaluation:
     key = (data, level, precise)
     with _lock:
-        evaluation = _kept.pop(key, None) or Evaluation(*key, engine=None)
+        evaluation = _kept.pop(key, None) or Evaluation(*key, engine=None, cuts_reductions=True)
         if not evaluation.graph.has_custom:  # A custom operator may be registered anew between two calls.
             _kept[key] = evaluation
         while len(_kept) > 1 and (len(_kept) > _MAX_KEPT_GRAPHS or sum(len(x[0]) for x in _kept) > _MAX_KEPT_BYTES):

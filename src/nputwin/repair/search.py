@@ -9,6 +9,7 @@ import heapq
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from nputwin.compare.error_model.rounding import limits_of
-from nputwin.compare.metrics import measure
+from nputwin.compare.metrics import Metrics, measure
 from nputwin.errors import InvalidInput
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
@@ -57,11 +58,15 @@ class Repair:
     rescaled: dict[str, int] = field(default_factory=dict)
 
 
+def _measured(ours: Array, theirs: Array) -> Metrics:
+    return measure(np.asarray(ours, np.float64), np.asarray(theirs, np.float64), dtypes.float32)
+
+
 def relative_l2(expected: Outputs, found: Outputs, sample: Feed) -> float:
     def one(ours: Array, theirs: Array) -> float:
         if ours.shape != theirs.shape:
             return math.inf
-        return measure(*(np.asarray(x, np.float64) for x in (ours, theirs)), dtypes.float32).relative_l2
+        return _measured(ours, theirs).relative_l2
 
     return max(one(found[name], x) for name, x in expected.items())
 
@@ -72,7 +77,7 @@ def _score(run: Model, feeds: Sequence[Feed], golden: Sequence[Outputs], metric:
         errors.append(_finite(metric(expected, found := run(feed), feed)))
         for ours, theirs in ((found[name], x) for name, x in expected.items() if x.shape == found[name].shape):
             if ours.dtype.kind == "f" and ours.size and ours.ndim:
-                cosines.append(measure(*(np.asarray(x, np.float64) for x in (ours, theirs)), dtypes.float32).cosine)
+                cosines.append(_measured(ours, theirs).cosine)
                 agreements.append(np.mean(ours.argmax(-1) == theirs.argmax(-1)))
     return Score(max(errors), float(np.min(cosines)), float(np.mean(agreements or [1])))
 
@@ -156,15 +161,16 @@ def repair(
         moved = dict.fromkeys(sorted(mixed.with_movers(model, ports, {*too_large, *reasons})), "it moves a wide result")
         return moved | reasons | too_large
 
+    def worst_of(numbers: Sequence[int], narrow: Collection[int]) -> float:
+        return max(error_of(narrow, number) for number in numbers)
+
     ranking: list[tuple[float, list[int]]] = []
     for aim in (margin * bound for margin in _MARGINS):
         errors = {number: error_of(ports.keys() - wide_with([]), number) for number in seen}
         worst_first, low = sorted(seen, key=errors.__getitem__, reverse=True), 0
         if errors[worst_first[0]] > aim:
             free, probes = [place for place in ports if place not in too_large], worst_first[:_PROBES]
-            ranking = ranking or _by_harm(
-                lambda group, probes=probes: max(error_of(group, n) for n in probes), found, free
-            )  # type: ignore[misc]
+            ranking = ranking or _by_harm(partial(worst_of, probes), found, free)
             low, high = 1, len(ranking)
             while low < high:
                 narrow = ports.keys() - wide_with(ranking[: (middle := (low + high) // 2)])

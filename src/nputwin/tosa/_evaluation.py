@@ -82,7 +82,7 @@ def _work(graph: TosaGraph) -> float:
 
 def read_without_values(model: object, level: str) -> TosaGraph:
     """Check what Arm's model checks before it evaluates anything. The graph's constants become inputs."""
-    graph = read_tosa_model(model, Mode(LEVELS[level]))
+    graph = read_tosa_model(model, Mode(LEVELS[level], cuts_reductions=True))
     for name in graph.constants:
         graph.inputs[name] = PartialType(graph.declared[name].dtype, graph.declared[name].shape)
     graph.constants = {}
@@ -101,10 +101,11 @@ class Evaluation:
         engine: str | None = "compiled",
         threads: int | None = None,
         plugins: Sequence[str] = (),
+        cuts_reductions: bool = False,
     ) -> None:
         if level not in LEVELS:
             raise InvalidInput(f"tosa_level must be {one_of(LEVELS)}, not {level!r}")
-        self._mode = Mode(LEVELS[level], precise)
+        self._mode = Mode(LEVELS[level], precise, cuts_reductions)
         chosen = make_engine("float64" if precise else engine or "compiled", threads, strict=True, runs_once=True)
         with _judged(InvalidModel):
             self.graph = graph = read_tosa_model(model, self._mode)

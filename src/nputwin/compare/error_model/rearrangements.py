@@ -31,7 +31,7 @@ def of(
         # In another order, the terms of a written-out sum are rounded at their own size.
         return arithmetic.noise.variance(values[0]) + arithmetic.noise.variance(values[1]), None
     if node.op == "matmul" and values[0].ndim >= 4 and _reads_small_windows(node.inputs[0]):
-        return _winograd(*values, arithmetic), None
+        return _winograd(values[0], values[1], arithmetic), None
     return None, None
 
 

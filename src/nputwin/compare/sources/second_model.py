@@ -53,8 +53,8 @@ def of_second_model(
     computed.arrays = {name: x for name, x in arrays.items() if isinstance(x, np.ndarray)}
     computed.unmatched = [name for name in second.outputs if name not in pairs.values()]
     for name in (name for name in outputs if name not in pairs):
-        found = f"it as {other.dtypes.get(name)}, not as a float" if name in second.outputs else "no such output"
-        computed.lacking[name] = f"{second.origin} gives {found}"
+        given = f"it as {other.dtypes.get(name)}, not as a float" if name in second.outputs else "no such output"
+        computed.lacking[name] = f"{second.origin} gives {given}"
     if not (stated or _quantisers(second) - _quantisers(first.graph)):
         return computed, None
     widths = [x.bits for x in other.dtypes.values() if x.is_integer and x.bits < 8]

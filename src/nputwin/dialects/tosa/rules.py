@@ -5,6 +5,7 @@ and is an `expect` if it concerns parameters, or `expect_each` or `expect_none` 
 """
 
 import functools
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -46,6 +47,8 @@ class Mode(NamedTuple):
     level: Level = LEVELS["NONE"]
     precise: bool = False
     """Whether every float is held as float64."""
+    cuts_reductions: bool = False
+    """Whether a reduction that is declared too small gives its first elements, as Arm's model does."""
 
     def held_as(self, declared: Declared) -> DType:
         return dtypes.float64 if self.precise and declared.dtype.is_float else declared.dtype
@@ -93,6 +96,17 @@ class _Tosa(Dialect):
 dialect = _Tosa("tosa", ("tosa",))
 
 
+def _cut(result: Tensor, node: TosaNode) -> Tensor:
+    """ExecuTorch writes a sum over all axes as one over a single axis, when it is a branch's condition."""
+    declared = node.output_types[0]
+    is_alike = len(declared.shape) == len(result.shape) and declared.shape[node.attributes["axis"]] == 1
+    if not is_alike or declared.size >= int(result.size):
+        return result
+    problem = f"{node}: is declared as {declared}, but gives {list(result.shape)}; only its first elements are kept"
+    warnings.warn(problem, stacklevel=1)
+    return fn.narrow(result.reshape(result.size), 0, 0, declared.size).reshape(*declared.shape)
+
+
 def operator(*op_types: str) -> Callable[[Function], Function]:
     """Register a lowering. Its results are cast to the declared types, and must have the declared shapes."""
 
@@ -101,6 +115,8 @@ def operator(*op_types: str) -> Callable[[Function], Function]:
         def lowering(*operands: Tensor, **attributes: Any) -> list[Tensor]:
             returned, node = function(*operands, **attributes), current_node()
             results = [returned] if isinstance(returned, Tensor) else returned
+            if node.mode.cuts_reductions and node.op_type.startswith("REDUCE_"):
+                results = [_cut(results[0], node)]
             for name, result, declared in zip(node.outputs, results, node.output_types, strict=True):
                 rule = f"output {name!r} is declared as {declared}, but the operands give it another shape"
                 require(may_match(result.shape, declared.shape), rule, shape=list(result.shape))

@@ -101,8 +101,8 @@ def _integers_for_floats(call: Call) -> Iterator[Finding]:
 def audit(calls: Sequence[Call], types: Mapping[str, PartialType], constants: Mapping[str, Array]) -> Iterator[Finding]:
     """Each limit that a node breaks, or might break in some run."""
     if newer := [call.node for call in calls if call.node.domain == "" and call.node.version > _COMMON_OPSET]:
-        limit = f"many of CANN's ONNX plug-ins register opsets up to {_COMMON_OPSET}; export at that opset"
-        yield Finding(newer[0].label, newer[0].op_type, "unknown", "all", limit, f"the opset is {newer[0].version}")
+        rule = f"many of CANN's ONNX plug-ins register opsets up to {_COMMON_OPSET}; export at that opset"
+        yield Finding(newer[0].label, newer[0].op_type, "unknown", "all", rule, f"the opset is {newer[0].version}")
     for call in (call for call in calls if call.operator.dialect is dialect):
         yield from _integers_for_floats(call)
         for limit in LIMITS.get(call.node.op_type, ()):
