@@ -5,13 +5,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks.peers import ONNX_RUNTIME, Feed
-from benchmarks.timing import US, Result, count
+from benchmarks.timing import US, Result, count, interleave
 from tests.models import catalogue
 
 COLD = f"{US}, empty cache"
@@ -49,6 +50,29 @@ def start_up(threads: int, names: Sequence[str] = ("minilm", "bert")) -> Iterato
         for cache, ours, limit in (("warm", US, warm_limit), ("empty", COLD, cold_limit)):
             rounds = {US: times[ours], ONNX_RUNTIME: times[ONNX_RUNTIME]}
             yield Result(f"{title}, load and first result, {cache} cache", rounds, limit)
+
+
+_SCRIPT = """
+import sys, numpy, onnxruntime
+session = onnxruntime.InferenceSession(sys.argv[1])
+numpy.save("theirs.npy", session.run(None, dict(numpy.load("inputs.npz")))[0])
+"""
+
+
+def run_command(threads: int) -> Iterator[Result]:
+    """Whole processes with their imports, and a warm cache."""
+    path, feed = catalogue.load("resnet50")
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(Path(folder, "inputs.npz"), **feed)
+        commands = {
+            US: [sys.executable, "-m", "nputwin", "run", path, "-i", "inputs.npz", "-o", "ours"],
+            f"a script with {ONNX_RUNTIME}": [sys.executable, "-c", _SCRIPT, path],
+        }
+        runs = {name: partial(subprocess.check_output, command, cwd=folder) for name, command in commands.items()}
+        times = interleave(runs, rounds=5, runs=1)
+        ours, theirs = (np.load(x) for x in (*Path(folder, "ours").iterdir(), Path(folder, "theirs.npy")))
+    np.testing.assert_allclose(ours, theirs, atol=1e-4 * abs(theirs).max())
+    yield Result("nputwin run on ResNet-50, the whole command", times, 1.2)
 
 
 def peak_memory(threads: int, names: Sequence[str] = ("bert", "smollm2")) -> Iterator[Result]:
