@@ -4,7 +4,7 @@ import onnx
 import pytest
 from typer.testing import CliRunner
 
-from nputwin.cli.app import app
+from nputwin.cli.app import _app
 from nputwin.dialects.ascend import dialect
 from nputwin.dialects.ascend.device.limits import LIMITS
 from tests.support import parse
@@ -18,7 +18,7 @@ def inspect(tmp_path):
         names = ", ".join(part.split(",")[0] for part in inputs.split("] ")[1:])
         call = operator if "(" in operator else f"{operator}({names})"
         onnx.save(parse(f"({inputs}) => (y) {{ y = npu.{call} }}"), tmp_path / "m.onnx")
-        result = CliRunner().invoke(app, ["inspect", str(tmp_path / "m.onnx"), "--target", "ascend", *flags])
+        result = CliRunner().invoke(_app([]), ["inspect", str(tmp_path / "m.onnx"), "--target", "ascend", *flags])
         assert result.exit_code == 0, result.exception
         return json.loads(result.output)["limits"] if flags else result.output
 

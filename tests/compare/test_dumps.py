@@ -123,7 +123,8 @@ def test_onnx_test_data_is_matched_by_its_own_names_or_else_by_position(tmp_path
 
 def test_a_raw_input_takes_its_one_free_extent_from_its_size(tmp_path):
     save("bin", tmp_path, TENSORS)
-    assert_same_bits(load(tmp_path, "x", shape=None), X)
+    with pytest.warns(match="could as well be float16"):
+        assert_same_bits(load(tmp_path, "x", shape=None), X)
     with refusal(InvalidInput, "a.bin", "shape"):
         load(tmp_path, "a", shape=None)
     with refusal(InvalidInput, "y.bin", "24 bytes", "float32[5, 3]", "60"):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import nputwin
-from nputwin.runtime.cpu import engine as compiled
+from nputwin.runtime.cpu import bound, engine
 from tests.support import one_node
 
 pytestmark = pytest.mark.cpu_only
@@ -144,8 +144,9 @@ def planned_bytes(case, declared, monkeypatch):
     shapes = {"fixed": fixed, "named": named, "unknown": None}[declared]
     model, feed = one_node(op_type, inputs, domain=domain, opset=25, shapes=shapes, **attributes)
     sizes = []
-    monkeypatch.setattr(compiled, "address_of", lambda routine, target: 0)
-    monkeypatch.setattr(compiled, "require_memory", sizes.append)
+    monkeypatch.setattr(engine, "codes_of", lambda routines, target: dict.fromkeys(routines, b""))
+    monkeypatch.setattr(bound, "load", lambda *arguments: 0)
+    monkeypatch.setattr(bound, "require_memory", sizes.append)
     nputwin.InferenceSession(model, threads=1).explain(feed)
     (size,) = sizes
     return size

@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import nputwin
+from nputwin.dialects import custom
 from nputwin.runtime.saved import plans
 from tests.support import parse, refusal
 
@@ -30,6 +31,7 @@ def assert_gives(session, weight, rows=3):
 def model(request, tmp_path, monkeypatch):
     """A file whose plan has been saved."""
     monkeypatch.setenv("NPUTWIN_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(custom, "DIALECTS", {})  # other tests' operators are part of a plan's name
     monkeypatch.setattr(plans, "SETTLED_SECONDS", -1)
     save(path := tmp_path / "m.onnx", 2, save_as_external_data=request.param)
     assert_gives(nputwin.InferenceSession(path), 2)

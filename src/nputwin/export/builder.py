@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from nputwin.dialects.onnx.schema import type_name
 from nputwin.errors import Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.graph.dims import Dim
+from nputwin.graph.types import type_name
 
 _PREDICATES = {"Equal", "Less", "LessOrEqual", "IsNaN"}
 _OLDEST_OPSET = 11

@@ -46,3 +46,13 @@ class PartialType(NamedTuple):
     def __str__(self) -> str:
         extents = "..." if self.shape is None else ", ".join("?" if dim is None else str(dim) for dim in self.shape)
         return " ".join([*(f"{kind} of" for kind in self.containers), f"{self.dtype or '?'}[{extents}]"])
+
+
+def type_name(dtype: DType, containers: tuple[str, ...] = ()) -> str:
+    """As ONNX spells it, such as `tensor(float)`."""
+    if containers:
+        return f"{'seq' if containers[0] == 'sequence' else containers[0]}({type_name(dtype, containers[1:])})"
+    spelt = {"float32": "float", "float64": "double", "float8_e8m0fnu": "float8e8m0"}.get(dtype.name, dtype.name)
+    if dtype.bits < 8 and not dtype.coded:
+        spelt = spelt.removesuffix("fn")
+    return f"tensor({spelt if dtype.coded else spelt.replace('_', '')})"

@@ -17,7 +17,7 @@ from nputwin.dialects.readers import ModelFile, read_model
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.graph.source import SourceGraph
-from nputwin.graph.types import PartialType
+from nputwin.graph.types import PartialType, type_name
 from nputwin.jit.pool import thread_count
 from nputwin.runtime.arrays import as_array, as_value, beside, checked_type, writable_in_place
 from nputwin.runtime.cache import Cache
@@ -261,8 +261,6 @@ def _target(name: str, item: Any, wanted: tuple[str, ...], device: str) -> Array
 
 
 def _describe(name: str, type_: PartialType, fallback: PartialType) -> ValueInfo:
-    from nputwin.dialects.onnx.schema import type_name
-
     dtype, shape = type_.dtype or fallback.dtype, fallback.shape if type_.shape is None else type_.shape
     if shape is not None and fallback.shape is not None and len(fallback.shape) == len(shape):
         shape = tuple(other if dim is None else dim for dim, other in zip(shape, fallback.shape, strict=True))

@@ -16,7 +16,8 @@ def _waste(step: KernelStep | NumPyStep, plan: Plan, bindings: Bindings, fixed: 
     """`fixed` has the buffers that earlier steps made from constants alone, and gains this step's."""
     large = [x for x in step.results if bindings(x.type.size) >= _LARGE]
     read = [x for x in step.buffers() if x not in step.results]
-    if read and all(x.is_constant or x in fixed for x in read):
+    is_tiny = all(bindings(x.type.size) <= 8 for x in step.results)  # such as the shifts of a byte's fields
+    if (read or is_tiny) and all(x.is_constant or x in fixed for x in read):
         fixed.update(step.results)
         return (
             "expands weights in each run" if large and sum(bindings(x.type.size) for x in read) >= _LARGE // 16 else ""

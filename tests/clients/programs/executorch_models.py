@@ -79,7 +79,10 @@ def export_and_run(name, precision):
     module = program.exported_program().module()
     with TosaReferenceModelDispatch():
         for sample in samples[:2]:
-            module(sample)
+            try:
+                module(sample)
+            except AssertionError as error:  # Arm's model finds some exports unpredictable. That call is saved too.
+                assert "Non-valid TOSA" in str(error)
 
 
 def main(folder, *cases):

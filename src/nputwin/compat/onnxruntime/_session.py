@@ -21,11 +21,10 @@ from nputwin.compat.onnxruntime._options import (
 from nputwin.compat.onnxruntime._providers import CPU, ProviderOptions, Providers, check_providers
 from nputwin.compat.onnxruntime._values import OrtValue, unwrapped
 from nputwin.compat.onnxruntime.capi import onnxruntime_pybind11_state as errors
-from nputwin.dialects.onnx.schema import type_name
 from nputwin.dialects.readers import read_model
 from nputwin.errors import Error, InvalidInput, InvalidModel
 from nputwin.graph.source import SourceGraph
-from nputwin.graph.types import PartialType
+from nputwin.graph.types import PartialType, type_name
 from nputwin.runtime import session
 
 _NO_VERSION = 2**63 - 1  # What ONNX Runtime reports for a model that states none.

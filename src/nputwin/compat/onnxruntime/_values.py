@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 from onnx.helper import np_dtype_to_tensor_dtype
 
-from nputwin.dialects.onnx.schema import dtype_of, type_name
+from nputwin.dialects.onnx.schema import dtype_of
 from nputwin.formats.dtypes import Array, as_dtype
+from nputwin.graph.types import type_name
 from nputwin.runtime.arrays import as_array
 
 

@@ -11,6 +11,7 @@ from nputwin.errors import InvalidModel, Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.graph.source import SourceNode
+from nputwin.graph.types import type_name
 from nputwin.lang.checks import RuleBroken, one_of
 
 
@@ -21,16 +22,6 @@ def dtype_of(code: int) -> DType:
         return dtypes.as_dtype(onnx.helper.tensor_dtype_to_np_dtype(code))
     except KeyError:
         raise InvalidModel(f"{code} is not the number of an ONNX element type") from None
-
-
-@cache
-def type_name(dtype: DType, containers: tuple[str, ...] = ()) -> str:
-    """As ONNX spells it, such as `tensor(float)`."""
-    if containers:
-        return f"{'seq' if containers[0] == 'sequence' else containers[0]}({type_name(dtype, containers[1:])})"
-    if dtype.coded:
-        return f"tensor({dtype})"
-    return f"tensor({onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy)).lower()})"
 
 
 @cache

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import onnx
 
-from nputwin.dialects.onnx.schema import dtype_of, type_name
+from nputwin.dialects.onnx.schema import dtype_of
 from nputwin.formats.dtypes import as_dtype
+from nputwin.graph.types import type_name
 
 
 class TypeHelper:
