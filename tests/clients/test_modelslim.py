@@ -15,7 +15,7 @@ import nputwin
 from tests.clients.environments import PROGRAMS
 from tests.models import exports
 
-REQUIREMENTS = ["msmodelslim==8.2.1", "torch==2.13.0", "onnxruntime", "onnx-simplifier"]
+REQUIREMENTS = ["msmodelslim==8.2.1", "torch==2.13.0", "onnxruntime", "onnx-simplifier", "tqdm"]
 SIGNED = ["label_free", "label_free_per_tensor", "data_free", "squant_data_free", "squant_min_max", "squant_histogram"]
 
 
