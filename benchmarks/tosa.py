@@ -1,8 +1,9 @@
-"""ResNet-18 and MobileNetV2 as TOSA graphs with random weights, against Arm's reference model."""
+"""ResNet-18, MobileNetV2 and an MXFP layer as TOSA graphs with random weights, against Arm's reference model."""
 
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from subprocess import run
 
@@ -10,8 +11,10 @@ import numpy as np
 
 import nputwin
 from benchmarks.timing import US, Result, interleave
+from tests.models.agreement import distance
 from tests.tosa import arm
-from tests.tosa.writer import Block
+from tests.tosa.mxfp_layer import mxfp_layer
+from tests.tosa.writer import DRAFT, Block
 
 ARM = "tosa_reference_model"
 
@@ -142,3 +145,21 @@ def tosa(threads: int) -> Iterator[Result]:
             with tempfile.TemporaryDirectory() as folder:
                 block = build(Network(is_quantised))
                 yield from _compare(name, is_quantised, block.save(Path(folder)), block, threads)
+
+
+def mxfp(threads: int) -> Iterator[Result]:
+    for element in ("FP8E4M3", "FP4E2M1"):
+        with tempfile.TemporaryDirectory() as folder:
+            block = mxfp_layer(element, 128, 768)
+            flags = ["--test_desc", block.save(Path(folder), version=DRAFT)]
+            session = nputwin.InferenceSession(Path(folder, "test.tosa"), threads=threads)
+            contestants = {
+                US: partial(session.run, None, block.feed),
+                ARM: partial(arm.model, *flags, threads=threads, check=True),
+                "loading": partial(arm.model, *flags, "--eval=0", threads=threads, check=True),
+            }
+            (found,) = contestants[US]()
+            times = interleave(contestants, rounds=3, runs=1, warms=False)
+            assert distance([found], [np.load(Path(folder, f"out-{block.outputs[0]}.npy"))]) < 0.05
+        inference = [whole - loading for whole, loading in zip(times[ARM], times["loading"], strict=True)]
+        yield Result(f"TOSA transformer layer, {element}, 128×768", {US: times[US], ARM: inference}, 1 / 30)

@@ -37,19 +37,18 @@ def replay(client, *folders):
             "sample", ["--files", "ops/test_linear.py", "--count", 5], 5, marks=pytest.mark.sample, id="sample"
         ),
         pytest.param("ops", ["--count", 1000], 50, id="ops"),
+        pytest.param("draft", ["--files", "ops/**/test_*[fu]p*.py", "--match", "mxfp|dynamic"], 4, id="draft"),
     ],
 )
 def test_operator_tests_that_pass_on_arms_model_pass_on_the_stand_in(client, name, flags, sample, tmp_path):
     """A test whose every call gives Arm's bits must end as it did. The others run again, and so do the first few."""
     passed = [x for x in run_tests(client, CALLS / name, *flags).values() if x["outcome"] == "passed"]
     calls = replay(client, *(CALLS / name / x["calls"] for x in passed))
-    differing = [x for x in calls if x["differs"] and "draft of TOSA 1.1" not in x["error"]]
-    of_draft = [x for x in calls if "draft of TOSA 1.1" in x["error"]]
+    differing = [x for x in calls if x["differs"]]
     again = [
         test
         for position, test in enumerate(passed)
-        if (position < sample or any(test["calls"] in x["call"] for x in differing))
-        and not any(test["calls"] in x["call"] for x in of_draft)
+        if position < sample or any(test["calls"] in x["call"] for x in differing)
     ]
     (only := tmp_path / "only").write_text("\n".join(x["test"] for x in again), "utf-8")
     ours = run_tests(client, tmp_path, *flags, "--only", only, stand_in=STAND_IN)

@@ -39,7 +39,7 @@ def _with_a_variable():
 
 def seeds():
     by_operator = defaultdict(list)
-    for path in sorted(generated("small").glob("*/*/test.tosa")):
+    for path in sorted(path for name in ("small", "draft") for path in generated(name).glob("*/*/test.tosa")):
         if "ERRORIF" not in path.parent.name and path.stat().st_size < 4000:
             by_operator[path.parents[1].name].append(path)
     files = [x.read_bytes() for paths in by_operator.values() for x in paths[:: -(-len(paths) // _MOST_OF_AN_OPERATOR)]]

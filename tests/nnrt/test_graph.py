@@ -101,3 +101,20 @@ def test_the_operations_are_the_graphs_methods():
     assert {"conv2d", "assert_", "finish"} <= set(dir(graph))
     with pytest.raises(AttributeError, match="no operation 'conv3d'"):
         graph.conv3d()
+
+
+def test_an_image_that_states_its_format_is_read_so():
+    import torch
+
+    x, weight = (np.random.default_rng(0).standard_normal(shape, np.float32) for shape in ([1, 3, 4, 6], [4, 3, 1, 1]))
+    first, last = nnrt.Graph(), nnrt.Graph()
+    image = first.input(np.float32, x.shape, format=nnrt.OH_NN_FORMAT_NCHW)
+    features = first.conv2d(image, weight.transpose(0, 2, 3, 1), np.zeros(4, np.float32))
+    (pooled,) = first.finish(first.max_pool(features, kernel_size=[2, 2], stride=[2, 2])).compile("reference").run([x])
+    convolved = torch.conv2d(torch.from_numpy(x), torch.from_numpy(weight))
+    np.testing.assert_allclose(pooled, torch.max_pool2d(convolved, 2), atol=1e-5)
+
+    image = last.input(np.float32, [1, 4, 6, 4], format=nnrt.OH_NN_FORMAT_NHWC)
+    model = last.finish(last.depth_to_space(image, block_size=2, mode=1))
+    (shuffled,) = model.compile("reference").run([convolved.permute(0, 2, 3, 1).numpy()])
+    np.testing.assert_array_equal(shuffled, torch.pixel_shuffle(convolved, 2).permute(0, 2, 3, 1))

@@ -32,13 +32,14 @@ def model(*arguments, **options):
     return call(native("tosa_reference_model"), *arguments, **options)
 
 
-def generate(folder, pattern, extents):
-    """Tests from Arm's generator for the operators of TOSA 1.0 whose names match."""
+def generate(folder, pattern, extents, is_draft=False, kind="both"):
+    """Tests from Arm's generator for the operators whose names match, of TOSA 1.0 or of the draft of 1.1."""
     of_draft = r"(?!.*(block_scaled|adaptive)|argmin|dim$|matmul_t|row_gather|(?!const_).*_shape)"
+    of_1_0 = ["--tosa-version", "1.0.2", "--extension", *(f"tosa-ext-{name}" for name in EXTENSIONS.split())]
     call(
         ENVIRONMENT / "bin/tosa_verif_build_tests",
-        *("-o", folder, "--seed", 1, "--tosa-version", "1.0.2", "--test-type", "both", "--maximum-tests", 1),
-        *("--test-selection-criteria", "default", "--tensor-dim-range", extents, "--filter", of_draft + pattern),
-        *("--extension", *(f"tosa-ext-{name}" for name in EXTENSIONS.split())),
+        *("-o", folder, "--seed", 1, "--test-type", kind, "--maximum-tests", 1, "--tensor-dim-range", extents),
+        *("--test-selection-criteria", "default", "--filter"),
+        *([pattern] if is_draft else [of_draft + pattern, *of_1_0]),
         check=True,
     )

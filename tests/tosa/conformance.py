@@ -21,12 +21,17 @@ from nputwin.cli import arm_flags
 from tests.tosa import arm
 
 TESTS = arm.ROOT / "build/tosa-tests"
+_CHANGED = ".*(block_scaled|adaptive|_shape)|argmin|dim$|matmul|row_gather|(cast|slice|concat|add|clz|conv2d_1x3)$"
 SETS = {
     "small": ("", "1,12"),
     "long-sums": ("(matmul|reduce_sum|r?fft2d|avg_pool2d)$", "16,48"),
     "fourier": ("r?fft2d$", "32,64"),
+    "draft": (f"({_CHANGED})", "1,12", True),
+    "draft-others": (f"(?!{_CHANGED}|reshape$)", "1,12", True),
+    "draft-reshape": ("reshape$", "1,12", True, "positive"),
 }
-"""The generator drops float tests of fewer than 1,000 sums, so some operators need sets with larger extents."""
+"""The generator drops float tests of fewer than 1,000 sums, so some operators need sets with larger extents. It fails
+on its own negative tests of a block-scaled RESHAPE."""
 OF_DRAFT = re.compile(r"(gather|scatter)_[\dx]+_b_")
 """The generator writes these with a type of TOSA 1.1 even when it is asked for 1.0."""
 
@@ -57,35 +62,41 @@ def judge(descriptor, engine="compiled"):
             folder.mkdir()
         expected = arm.model("--test_desc", descriptor, "--output_dir", theirs).returncode
         status, log = ours("--test_desc", descriptor, "--output_dir", mine, "--engine", engine)
-        if OF_DRAFT.match(descriptor.parent.name):
-            return "refused as TOSA 1.1", "" if status == 2 and "TOSA 1.0 does not define" in log else "not refused"
+        if OF_DRAFT.match(descriptor.parent.name) and "TOSA 1.0 does not define" in log:
+            return "refused as TOSA 1.1", ""
         if status != expected:
             return "verdict", f"status {status}, but Arm's model gives {expected}: {log}"
         if status:
             return "negative", ""
         kind = "identical"
         for name, file in zip(test["ofm_name"], test["ofm_file"], strict=True):
+            rules = test["meta"]["compliance"]["tensors"]
+            if any(rule.get("scale_tensor_name") == name for rule in rules.values()):
+                continue  # it was judged with its data
             actual, wanted = np.load(mine / file), np.load(theirs / file)
-            rule = test["meta"]["compliance"]["tensors"][name]
+            rule = rules[name]
             if (actual.dtype, actual.shape) != (wanted.dtype, wanted.shape):
                 return "type", f"{name} is {actual.dtype}{actual.shape}, not {wanted.dtype}{wanted.shape}"
-            if rule["mode"] == "EXACT" and not rule["data_type"].startswith(("FP", "BF")):
+            if rule["mode"] == "EXACT" and not rule["data_type"].startswith(("FP", "BF", "MX")):
                 if not np.array_equal(actual, wanted):
                     return kind, f"{name} differs in {np.sum(actual != wanted)} of {actual.size} elements"
                 continue
             if kind != "verified":
                 kind = "verified"
                 arm.model("--test_desc", descriptor, "--output_dir", precise, "--precise_mode=1", check=True)
-            if problem := verify(descriptor, name, mine / file, precise / file):
+            files = dict(zip(test["ofm_name"], test["ofm_file"], strict=True))
+            scales = [files.get(x, file.replace(".npy", "_scale.npy")) for x in [rule.get("scale_tensor_name")] if x]
+            if problem := verify(descriptor, name, mine / file, precise / file, *scales):
                 return kind, problem
         return kind, ""
 
 
-def verify(descriptor, name, result, precise):
+def verify(descriptor, name, result, precise, *scales):
     bounds = precise.with_name(f"bounds_{precise.name}")
+    results, truths = (",".join(map(str, [path, *map(path.with_name, scales)])) for path in (result, precise))
     done = arm.call(
         arm.native("tosa_verify"),
-        *("--test_desc", descriptor, "--ofm_name", name, "--imp_result_file", result, "--ref_result_file", precise),
+        *("--test_desc", descriptor, "--ofm_name", name, "--imp_result_file", results, "--ref_result_file", truths),
         *("--bnd_result_file", bounds) * bounds.exists(),
     )
     return f"Arm's verifier refuses {name}: {(done.stdout + done.stderr)[-400:]}" if done.returncode else ""

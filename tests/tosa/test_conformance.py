@@ -41,6 +41,14 @@ def test_arms_model_and_verifier_accept_our_verdicts_and_results(operator, folde
     assert not {test: problem for test, problem in outcomes.items() if problem}
 
 
+@pytest.mark.parametrize("operator", [*schema.DRAFT_OPERATORS, "CAST", "SLICE", "CONCAT", "ADD", "CLZ", "CONV2D"])
+def test_the_same_for_the_draft_of_1_1(operator):
+    positive, negative = sample(generated("draft"), operator, 8), sample(generated("draft"), operator, 4, True)
+    assert positive
+    runs = [*((path, "reference") for path in positive + negative), (positive[0], "compiled")]
+    assert not {path.parent.name: problem for path, engine in runs if (problem := judge(path, engine)[1])}
+
+
 def test_the_verifier_refuses_a_wrong_result(folder, tmp_path):
     descriptor = min(folder.glob("exp/exp_*x*_f32/desc.json"))
     arm.model("--test_desc", descriptor, "--output_dir", tmp_path, "--precise_mode=1", check=True)

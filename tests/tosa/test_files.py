@@ -85,9 +85,9 @@ def test_another_version_is_refused(version):
 
 
 @pytest.mark.parametrize(("op", "element", "name"), [("ARGMIN", "INT32", "ARGMIN"), ("CAST", "INT64", "INT64")])
-def test_the_draft_of_1_1_is_refused_by_name(op, element, name):
-    with refusal(nputwin.Unsupported, name, "1.1"):
-        nputwin.InferenceSession(single(op, [X], element, [2, 2]).serialise(version=(1, 1, 0, True)))
+def test_a_file_marked_1_0_cannot_use_the_draft_of_1_1(op, element, name):
+    with refusal(nputwin.InvalidModel, name, "1.1", "marked 1.0"):
+        nputwin.InferenceSession(single(op, [X], element, [2, 2]).serialise())
 
 
 def test_data_may_follow_the_flatbuffer():

@@ -9,6 +9,7 @@ from nputwin.dialects.flatbuffer import Enum, Scalar, Union, Vector
 from nputwin.dialects.tosa import schema
 from nputwin.dialects.tosa.tensors import HELD_AS
 
+DRAFT = (1, 1, 0, True)
 _SLOTS = {"i": "Int32", "I": "Uint32", "Q": "Uint64", "B": "Uint8", "?": "Bool"}
 
 
@@ -77,8 +78,7 @@ class Block:
         return self.add("CONST", [], [self.tensor(element_of(x), x.shape, data=data)])[0]
 
     def add(self, op, inputs, outputs, **attributes):
-        number = [*schema.OPERATORS, *schema.DRAFT_OPERATORS].index(op) + 1
-        entry = {"op": op, "attribute_type": number, "attribute": attributes, "outputs": outputs}
+        entry = {"op": op, "attribute_type": schema.NUMBERS[op], "attribute": attributes, "outputs": outputs}
         self.operators.append({**entry, "inputs": list(map(self._operand, inputs))})
         return outputs
 
@@ -100,9 +100,9 @@ class Block:
         parts = {"operators": self.operators, "tensors": list(self.tensors.values()), "shapes": self.shapes}
         return {"name": self.name, "inputs": list(self.feed), "outputs": self.outputs, **parts}
 
-    def save(self, folder, *others, **keys):
+    def save(self, folder, *others, version=(1, 0, 2, False), **keys):
         """Write a test as Arm's tools lay it out, and return its descriptor's path."""
-        (folder / "test.tosa").write_bytes(self.serialise(*others))
+        (folder / "test.tosa").write_bytes(self.serialise(*others, version=version))
         for name, array in self.feed.items():
             np.save(folder / f"{name}.npy", array)
         keys |= {"tosa_file": "test.tosa", "ifm_name": list(self.feed), "ofm_name": self.outputs}

@@ -12,10 +12,13 @@ from typing import NoReturn
 from nputwin.cli.output import printable
 from nputwin.compare.sources.dumps.npy import read_npy
 from nputwin.compare.sources.dumps.stored import reading
+from nputwin.dialects.tosa.reader import TosaGraph
+from nputwin.dialects.tosa.tensors import as_arm_stores, scale_of
 from nputwin.errors import Error, InvalidInput
+from nputwin.files import write_files
 from nputwin.formats.dtypes import Array
 from nputwin.tosa._bounds import with_bounds
-from nputwin.tosa._descriptor import NEEDED, Descriptor, write_arrays
+from nputwin.tosa._descriptor import NEEDED, Descriptor
 from nputwin.tosa._evaluation import Evaluation, Verdict
 
 _BAD_FLAG = 1
@@ -32,7 +35,7 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *others: object, **more: object) -> NoReturn:
         from importlib.metadata import version  # slow to import
 
-        print(f"nputwin {version('nputwin')}, for TOSA 1.0")
+        print(f"nputwin {version('nputwin')}, for TOSA 1.0 and the draft of 1.1")
         parser.exit()
 
 
@@ -77,6 +80,12 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _with_scales(graph: TosaGraph, files: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    """The scales of a block-scaled tensor lie beside it, in NAME_scale.npy."""
+    scaled = [(name, Path(file)) for name, file in files if name in graph.declared and graph.declared[name].is_scaled]
+    return files + [(scale_of(name), str(path.parent / f"{path.stem}_scale{path.suffix}")) for name, path in scaled]
+
+
 def _run(flags: argparse.Namespace) -> None:
     keys = (*NEEDED, "variable_name", "variable_file")
     test = Descriptor(flags.test_desc, {key: value for key in keys if (value := getattr(flags, key)) is not None})
@@ -97,7 +106,7 @@ def _run(flags: argparse.Namespace) -> None:
         for name, _ in files:
             if name not in known:
                 raise InvalidInput(f"{graph.origin}: has no {role} {name!r}; it has {list(known)}")
-    given = list(test.inputs)
+    given = _with_scales(graph, test.inputs)
     if flags.initialize_variable_tensor_from_numpy:
         given += [(variables[name].before, file) for name, file in test.variables]
     feed = {}
@@ -107,14 +116,16 @@ def _run(flags: argparse.Namespace) -> None:
         with reading(source / file):
             feed[name] = read_npy(source / file, keeps_raw=True)
     results = evaluation.run(feed)
-    written: dict[Path, Array] = {target / file: results[name] for name, file in test.outputs}
+    named = {target / file: name for name, file in _with_scales(graph, test.outputs)}
+    named |= {source / file: variables[name].after for name, file in test.variables}
+    written: dict[Path, Array] = {path: as_arm_stores(results[x], graph.declared[x]) for path, x in named.items()}
     if flags.precise_mode and test.needs_bounds:
         pairs = with_bounds(graph, evaluation.inputs(feed), results)
         for name, file in test.outputs:
             path = target / file
             written[path], written[path.with_name(f"bounds_{path.name}")] = pairs.get(name, (results[name],) * 2)
     if flags.output_tensors:
-        write_arrays(written | {source / file: results[variables[name].after] for name, file in test.variables})
+        write_files(written, "an array")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

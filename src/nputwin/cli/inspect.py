@@ -18,6 +18,7 @@ from nputwin.lowering.inference import infer_types
 
 class Target(StrEnum):
     ascend = "ascend"
+    nnrt = "nnrt"
 
 
 def inspect(
@@ -37,12 +38,14 @@ def inspect(
         raise error._at(graph.origin) from None
     supported, missing = {call.node for call in calls}, registry.unregistered(graph.nodes)
     types = {name: PartialType() for node in graph.nodes for name in node.outputs} | inferred
-    findings, unchecked = [], 0
-    if target is not None:
-        from nputwin.dialects.ascend.device.auditing import (  # a dialect is imported only when it is needed
-            audit,
-            without_limits,
-        )
+    findings, unchecked = list[dict[str, Any]](), 0
+    if target is Target.nnrt:  # a dialect is imported only when it is needed
+        from nputwin.nnrt._fallbacks import fallbacks
+
+        refused, unchecked = fallbacks(graph, types)
+        findings = [finding._asdict() for finding in refused]
+    elif target is Target.ascend:
+        from nputwin.dialects.ascend.device.auditing import audit, without_limits
 
         findings = [finding._asdict() for finding in audit(calls, types, graph.constants)]
         unchecked = without_limits(calls) + len(graph.nodes) - len(calls)
@@ -76,7 +79,10 @@ def inspect(
         elif target is not None:
             print(f"\nNo node breaks a known limit of {target}.")
         if unchecked:
-            print(f"{unchecked:,} of {len(graph.nodes):,} nodes could not be checked: they have no known limits.")
+            reason = (
+                "only a run can tell their operands' ranks" if target is Target.nnrt else "they have no known limits"
+            )
+            print(f"{unchecked:,} of {len(graph.nodes):,} nodes could not be checked: {reason}.")
     if missing:
         raise Unsupported("\n  ".join(missing))._at(graph.origin)
 

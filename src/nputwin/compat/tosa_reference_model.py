@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nputwin.dialects.tosa.tensors import Declared
+from nputwin.dialects.tosa.tensors import UNKNOWN, Declared
 from nputwin.errors import Error
 from nputwin.formats.dtypes import Array
 from nputwin.runtime.locks import fork_safe_lock
@@ -80,7 +80,9 @@ def run(
             else:
                 Path(debug_filename).write_text(f"{verdict}\n", "utf-8")
             types = [graph.declared[name] for name in graph.results]
-            return [_as_output(np.zeros(x.shape, x.dtype.numpy)) for x in types], GraphStatus(verdict.status)
+            return [_as_output(np.zeros(np.abs(x.shape, dtype=int), x.dtype.numpy)) for x in types], GraphStatus(
+                verdict.status
+            )
     except Error as error:
         raise ValueError(f"Invalid TOSA graph: {error}") from None
     return [_as_output(results[name]) for name in evaluation.graph.results], GraphStatus.TOSA_VALID
@@ -109,6 +111,8 @@ def _feed(evaluation: Evaluation, inputs: Sequence[Array]) -> dict[str, Array]:
 
 
 def _as_input(array: Array, name: str, declared: Declared) -> Array:
+    if UNKNOWN in declared.shape or declared.dtype.bits < 8:  # then the array's own shape and type count
+        return array.view(declared.dtype.numpy) if array.dtype == np.uint16 else array
     needed = declared.size * declared.dtype.itemsize
     if array.nbytes != needed or array.dtype.hasobject:
         found = f"{array.dtype}{list(array.shape)}"

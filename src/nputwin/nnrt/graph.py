@@ -73,11 +73,16 @@ class Graph:
         self._inputs: list[int] = []
 
     def input(
-        self, dtype: DTypeLike, shape: Sequence[int], scale: ArrayLike | None = None, zero_point: ArrayLike = 0
+        self,
+        dtype: DTypeLike,
+        shape: Sequence[int],
+        scale: ArrayLike | None = None,
+        zero_point: ArrayLike = 0,
+        format: int = 0,
     ) -> Operand:
         """The model's next input."""
         with self._all_or_nothing():
-            index = self._tensor(_element_type(dtype), shape, scale, zero_point)
+            index = self._tensor(_element_type(dtype), shape, scale, zero_point, format)
         self._inputs.append(index)
         return self._operand(index)
 
@@ -131,6 +136,8 @@ class Graph:
             writes = list(map(self._result, wanted))
             self._model.add_operation(operation.number, parameters, reads, writes)
             _infer(self._model._nodes)
+        for written in self._model._nodes[-1].declared_outputs * (operation.name not in ("TRANSPOSE", "RESHAPE")):
+            written.format = self._model._tensors[reads[0]].format if len(written.shape or ()) == 4 else ""
         results = list(map(self._operand, writes))
         return results[0] if operation.outputs == range(1, 2) else results
 
@@ -180,8 +187,10 @@ class Graph:
             self._model._tensors[index].shape = None
         return index
 
-    def _tensor(self, dtype: DType | None, shape: Sequence[int], scale: Any = None, zero_point: Any = 0) -> int:
-        index = self._model.add_tensor(DATA_TYPES.index(dtype), shape)
+    def _tensor(
+        self, dtype: DType | None, shape: Sequence[int], scale: Any = None, zero_point: Any = 0, format: int = 0
+    ) -> int:
+        index = self._model.add_tensor(DATA_TYPES.index(dtype), shape, format=format)
         zero_points = as_array(zero_point, "zero_point").ravel().tolist()
         if scale is None:
             require(not any(zero_points), "a zero_point needs a scale")

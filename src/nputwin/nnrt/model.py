@@ -11,7 +11,7 @@ from nputwin.dialects.nnrt.operations import LONGEST_LIST, OPERATIONS
 from nputwin.dialects.nnrt.tensors import DATA_TYPES, Declared, Node, Quantisation
 from nputwin.graph.limits import check_graph
 from nputwin.graph.source import SourceGraph
-from nputwin.nnrt.enums import TensorType, refusal, require, with_return_codes
+from nputwin.nnrt.enums import Format, TensorType, refusal, require, with_return_codes
 from nputwin.nnrt.executor import Executor
 from nputwin.nnrt.validation import checked_attributes, require_within_limit
 from nputwin.runtime.arrays import as_array
@@ -52,17 +52,20 @@ class Model:
         self._outputs: list[int] = []
         self._is_finished = False
 
-    def add_tensor(self, data_type: int, shape: Sequence[int], tensor_type: int = 0) -> int:
+    def add_tensor(self, data_type: int, shape: Sequence[int], tensor_type: int = 0, format: int = 0) -> int:
         """Returns the new index. `shape` is `()` for a scalar, and has -1 for an unknown extent."""
         self._require_unfinished()
         require(_is_in(data_type, range(len(DATA_TYPES))), f"data_type must be a DataType, not {data_type!r}")
         self._require_tensor_type(tensor_type)
+        require(_is_in(format, range(len(Format))), f"format must be a Format, not {format!r}")
         extents = _integers("shape", shape)
         require(len(extents) <= LONGEST_LIST, f"a shape has at most {LONGEST_LIST} extents, not {len(extents)}")
         require(all(n == -1 or n > 0 for n in extents), f"each extent must be positive or -1, not {extents}")
         dtype = DATA_TYPES[data_type]
         require_within_limit(dtype, extents)
-        self._tensors.append(Declared(dtype, tuple(extents), int(tensor_type)))
+        self._tensors.append(
+            Declared(dtype, tuple(extents), int(tensor_type), format=Format(format).name.rpartition("_")[2])
+        )
         return len(self._tensors) - 1
 
     def set_tensor_type(self, index: int, tensor_type: int) -> None:

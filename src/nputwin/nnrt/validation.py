@@ -1,7 +1,7 @@
 """NNRt's checks of a tensor's size, and those that each operation's builder makes, from its declaration."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nputwin.dialects.nnrt.operations import LONGEST_LIST, Operation
@@ -26,19 +26,27 @@ def checked_attributes(
     outputs: Sequence[Declared],
 ) -> dict[str, Any]:
     """The parameters' values by keyword. Each parameter comes with its index; of two alike, the later wins."""
-    counts = f"{_counted(operation.inputs, 'input')} and {_counted(operation.outputs, 'output')}"
-    fits = len(inputs) in operation.inputs and len(outputs) in operation.outputs
-    require(fits, f"{operation.name} takes {counts}, not {len(inputs)} and {len(outputs)}")
+    require_counts(operation, len(inputs), len(outputs))
     most = len(operation.parameters)
     require(len(parameters) <= most, f"{operation.name} takes at most {most} parameters, not {len(parameters)}")
     attributes = dict(_read(operation, index, tensor) for index, tensor in parameters)
+    require_own_rules(operation, inputs, attributes)
+    return attributes
+
+
+def require_counts(operation: Operation, inputs: int, outputs: int) -> None:
+    counts = f"{_counted(operation.inputs, 'input')} and {_counted(operation.outputs, 'output')}"
+    fits = inputs in operation.inputs and outputs in operation.outputs
+    require(fits, f"{operation.name} takes {counts}, not {inputs} and {outputs}")
+
+
+def require_own_rules(operation: Operation, inputs: Sequence[Declared], attributes: Mapping[str, Any]) -> None:
     try:
         if operation.check is not None:
             operation.check(inputs, attributes)
     except RuleBroken as broken:
         shown = "".join(f"\n  {label}  {value}" for label, value in broken.values.items())
         raise refusal("INVALID_PARAMETER", f"{operation.name}: {broken.rule}{shown}") from None
-    return attributes
 
 
 def _counted(counts: range, noun: str) -> str:

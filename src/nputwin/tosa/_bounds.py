@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from nputwin.dialects.tosa.reader import TosaGraph
-from nputwin.dialects.tosa.rules import TosaNode
+from nputwin.dialects.tosa.rules import BLOCK_SCALED, TosaNode
 from nputwin.errors import Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
@@ -20,7 +20,15 @@ _OF_MAGNITUDE: dict[str, Callable[[Array], Array]] = {
     "TANH": lambda x: 8 * x,
     "LOG": lambda x: np.full_like(x, 5),
 }
-_SUMMED_INPUTS = {"AVG_POOL2D": 1, "REDUCE_SUM": 1, "MATMUL": 2, "RFFT2D": 1, "FFT2D": 2}
+_SUMMED_INPUTS = {
+    "AVG_POOL2D": 1,
+    "AVG_POOL2D_ADAPTIVE": 1,
+    "REDUCE_SUM": 1,
+    "MATMUL": 2,
+    "MATMUL_T": 2,
+    "RFFT2D": 1,
+    "FFT2D": 2,
+}
 _SUMMED_INPUTS |= dict.fromkeys(("CONV2D", "CONV3D", "DEPTHWISE_CONV2D", "TRANSPOSE_CONV2D"), 3)
 
 
@@ -32,6 +40,8 @@ def with_bounds(
     if len(graph.nodes) != 1 or graph.nodes[0].op_type not in known:
         raise Unsupported(f"{graph.origin}: a bounds file is defined only for a graph of one of {', '.join(known)}")
     (node,) = graph.nodes
+    if node.version == BLOCK_SCALED:
+        raise Unsupported(f"{graph.origin}: bounds files are not written for block-scaled tensors")
     assert isinstance(node, TosaNode)
     operands, result = [{**graph.constants, **inputs}[name] for name in node.inputs], results[node.label]
     with np.errstate(all="ignore"):

@@ -5,12 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from nputwin.errors import InvalidInput
-from nputwin.files import write_files
-from nputwin.formats import dtypes
-from nputwin.formats.dtypes import Array
 
 NEEDED = ("tosa_file", "ifm_name", "ifm_file", "ofm_name", "ofm_file")
 
@@ -55,13 +50,3 @@ def _read_json(path: Path) -> dict[str, Any]:
     if not isinstance(keys, dict):
         raise InvalidInput(f"{path}: must hold a JSON object, not a {type(keys).__name__}")
     return keys
-
-
-def write_arrays(arrays: Mapping[Path, Array]) -> None:
-    """Write every file before any takes its name, so that a failure leaves none half-written."""
-
-    def stored(x: Array) -> Array:
-        is_e5m2 = dtypes.as_dtype(x.dtype) is dtypes.float8_e5m2  # NumPy cannot read back its own header
-        return np.asarray(x.view(np.uint8) if is_e5m2 else x)
-
-    write_files({path: stored(x) for path, x in arrays.items()}, "an array")

@@ -12,11 +12,9 @@ from nputwin.dialects.flatbuffer import Unreadable
 from nputwin.dialects.plugins import load_plugins
 from nputwin.dialects.readers import read_tosa_model
 from nputwin.dialects.tosa.reader import TosaGraph
-from nputwin.dialects.tosa.rules import LEVELS, Mode
-from nputwin.dialects.tosa.tensors import Declared
+from nputwin.dialects.tosa.rules import LEVELS, Mode, TosaNode
+from nputwin.dialects.tosa.tensors import UNKNOWN, Declared, unpack
 from nputwin.errors import Error, InvalidInput, InvalidModel, Unpredictable
-from nputwin.formats import dtypes
-from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array
 from nputwin.graph.types import PartialType
 from nputwin.lang.checks import one_of
@@ -66,13 +64,14 @@ def _work(graph: TosaGraph) -> float:
     """Roughly, the elements that NumPy would touch."""
     total = 0.0
     for node in graph.nodes:
-        if node.subgraphs:
+        if node.subgraphs or (isinstance(node, TosaNode) and node.is_dynamic):
             return math.inf
         operands, results = (
             [graph.declared[x] for x in names if x in graph.declared] for names in (node.inputs, node.outputs)
         )
         terms = math.prod(node.attributes.get("kernel", ()))
-        if "CONV" in node.op_type or node.op_type == "MATMUL":
+        if "CONV" in node.op_type or "MATMUL" in node.op_type:
+            operands = [x for x in operands if x.element != "FP8UE8M0"]
             terms = max(
                 (x.size // max(y.shape[-1:] or [1]) for x in operands[1:2] for y in results if y.size), default=1
             )
@@ -129,33 +128,39 @@ class Evaluation:
         for name in graph.inputs:
             declared, held = graph.declared[name], self._mode.held_as(graph.declared[name])
             if name in feed:
-                arrays[name] = _as_input(as_array(feed[name], f"input {name!r}", held), name, declared, held)
+                arrays[name] = _as_input(as_array(feed[name], f"input {name!r}", held), name, declared, self._mode)
             elif name in graph.parameters:
                 raise InvalidInput(f"input {name!r} ({declared}) is missing")
             elif name not in graph.constants:
-                arrays[name] = np.zeros(declared.shape, held.numpy)
+                arrays[name] = np.zeros(np.abs(declared.shape, dtype=int), held.numpy)
         return arrays
 
 
-def _as_input(array: Array, name: str, declared: Declared, held: dtypes.DType) -> Array:
-    """As in Arm's model, only the number of elements must match, and narrow floats may come as raw bytes."""
+def _as_input(array: Array, name: str, declared: Declared, mode: Mode) -> Array:
+    """As in Arm's model, only the number of elements must match, and narrow floats may come as raw or packed bytes."""
     dtype, kind = declared.dtype, array.dtype.kind
     refusal = f"input {name!r} must be {declared}, not {array.dtype}{list(array.shape)}"
-    if array.size != declared.size:
+    is_packed = dtype.bits < 8 and array.dtype == np.uint8
+    if UNKNOWN in declared.shape:
+        shape = (*array.shape[:-1], array.shape[-1] * 8 // dtype.bits) if is_packed and array.ndim else array.shape
+        if not declared.may_be(declared._replace(shape=shape)) or not array.size:
+            raise InvalidInput(refusal)
+        declared = declared._replace(shape=shape)
+    if array.size != (declared.size_bytes if is_packed else declared.size):
         raise InvalidInput(refusal)
-    array = array.reshape(declared.shape)
+    array = unpack(array.tobytes(), declared, name) if is_packed else array.reshape(declared.shape)
     if dtype.is_integer and kind in "iu":
         if kind == "u" and array.itemsize == dtype.itemsize:  # RESCALE may read the bits as unsigned
             array = array.view(dtype.numpy)
         half = 1 << (declared.bits - 1)
         if array.size and not -half <= int(array.min()) <= int(array.max()) < half:
             raise InvalidInput(f"{refusal} with values from {array.min()} to {array.max()}")
-        return array.astype(dtype.numpy, copy=False)
+        array = array.astype(dtype.numpy, copy=False)
     is_raw = array.dtype.type is np.void or (dtype.bits == 8 and array.dtype == np.uint8)
     if dtype.is_narrow and is_raw and array.itemsize == dtype.itemsize:
         array = array.view(dtype.numpy)
-    if array.dtype == held.numpy:
-        return array
-    if array.dtype != dtype.numpy:
+    if array.dtype == dtype.numpy:
+        return mode.held(array, declared)
+    if array.dtype != mode.held_as(declared).numpy:
         raise InvalidInput(refusal)
-    return cast(array, dtype, held)
+    return array

@@ -87,6 +87,11 @@ class FusedActivation(NamedTuple):
 
 _FUSE_TYPE = FusedActivation("activation", (0, 1, 2))
 
+_CHANNELS_LAST = "CONV2D CONV2D_TRANSPOSE DEPTHWISE_CONV2D_NATIVE AVG_POOL MAX_POOL RESIZE_BILINEAR BATCH_TO_SPACE_ND"
+_FORMATS = dict.fromkeys(f"{_CHANNELS_LAST} BATCH_NORM BIAS_ADD PRELU LRN".split(), "NHWC")
+_FORMATS |= dict.fromkeys(("INSTANCE_NORM", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH", "SPACE_TO_BATCH_ND"), "NCHW")
+"""How each operation reads an image that states no format."""
+
 OPERATIONS: dict[int, Operation] = {}
 
 
@@ -104,7 +109,9 @@ def operation(
     """Declare `OH_NN_OPS_<name>`. The decorated function is its lowering, and gives the number of inputs."""
 
     def declare(function: Function) -> Function:
-        lowering = on_real_values(function, takes, _FUSE_TYPE if "activation" in parameters else None)
+        lowering = on_real_values(
+            function, takes, _FUSE_TYPE if "activation" in parameters else None, _FORMATS.get(name)
+        )
         dialect.operator(name, outputs=("y",) if outputs == range(1, 2) else None)(lowering)
         count = len(dialect.operators[name][-1].inputs)
         named = {key: p._replace(word=p.word or key.rstrip("_").upper()) for key, p in parameters.items()}
@@ -116,7 +123,7 @@ def operation(
 
 
 def on_real_values(
-    function: Callable[..., Any], takes: Takes, fused: FusedActivation | None
+    function: Callable[..., Any], takes: Takes, fused: FusedActivation | None, own_format: str | None = None
 ) -> Callable[..., list[Tensor]]:
     """`function` on real values, then the fused activation, then each result as its tensor is declared."""
     own = dict(inspect.signature(function).parameters)
@@ -134,11 +141,15 @@ def on_real_values(
             require_dtype(FLOATS, **dict(zip(own, operands, strict=False)))
         floats = [x for x in stored if x.dtype.is_float] if is_arithmetic else []
         dtype = common_dtype(*floats) if floats else None
+        stated = reads_of(node)[0].format if own_format and operands[0].rank == 4 else ""
+        formats = (stated, own_format) if own_format and stated in ("NHWC", "NCHW") else None
+        if formats:
+            operands[0] = _converted(operands[0], *formats)
         arguments = attributes | ({"node": node} if "node" in own else {})
         returned = function(*(map(widen, operands) if is_arithmetic else operands), **arguments)
         results, writes = [returned] if isinstance(returned, Tensor) else returned, writes_of(node)
         require(len(results) == len(writes), f"has {len(writes)} outputs, but gives {len(results)}", **attributes)
-        results = [_activated(y, activation) for y in results]
+        results = [_activated(_converted(y, *formats[::-1]) if formats else y, activation) for y in results]
         is_quantised = any(tensor.quantisation for tensor in reads_of(node))
         return [_as_declared(y, dtype, tensor, is_quantised) for y, tensor in zip(results, writes, strict=True)]
 
@@ -149,6 +160,10 @@ def on_real_values(
         shared[name] = inspect.Parameter(name, keyword, default=none, annotation=type(none))
     lowering.__signature__ = inspect.Signature(list((own | shared).values()))  # type: ignore[attr-defined]
     return lowering
+
+
+def _converted(image: Tensor, source: str, target: str) -> Tensor:
+    return image.transpose(*map(source.index, target))
 
 
 def _activated(y: Tensor, activation: int) -> Tensor:

@@ -17,7 +17,7 @@ def _declared_types(*inputs: PartialType, node: SourceNode, **blocks: Any) -> Se
     assert isinstance(node, TosaNode)
     for block in blocks.values():
         block.check_as_declared()
-    return [PartialType(node.mode.held_as(x), x.shape) for x in node.output_types]
+    return [PartialType(node.mode.held_as(x), x.extents) for x in node.output_types]
 
 
 @dialect.operator("COND_IF", outputs=None, infer=_declared_types)

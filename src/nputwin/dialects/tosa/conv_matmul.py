@@ -23,12 +23,12 @@ from nputwin.dialects.tosa.rules import (
 )
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
-from nputwin.graph.dims import may_be_at_most, may_equal
+from nputwin.graph.dims import is_literal, may_be_at_most, may_equal
 from nputwin.graph.types import TensorType
 from nputwin.lang import functions as fn
 from nputwin.lang import static
 from nputwin.lang.checks import require
-from nputwin.lang.tensor import Tensor, cast, widen
+from nputwin.lang.tensor import Tensor, broadcast_shape, cast, widen
 from nputwin.library import conv, spatial
 from nputwin.library.quantise import centred
 
@@ -108,10 +108,30 @@ def _taps_in_order(taps: Tensor, weights: Tensor, groups: int, bits: int) -> Ten
 
 @operator("MATMUL")
 def matmul(A: Tensor, B: Tensor, A_zp: Tensor, B_zp: Tensor) -> Tensor:
-    require(may_equal(A.shape[0], B.shape[0]), "A and B must have one batch size", A=A, B=B)
-    require(may_equal(A.shape[2], B.shape[1]), "A's columns must number the same as B's rows", A=A, B=B)
-    product = _Product(fn.matmul if A.dtype.is_float else fn.integer_matmul, _matmul_in_order, (1,))
+    """In 1.1, the leading axes broadcast as NumPy's do."""
+    require(min(A.rank, B.rank) >= 2, "A and B must have rank 2 or more", A=A, B=B)
+    require(current_node().is_draft or may_equal(A.shape[0], B.shape[0]), "A and B must have one batch size", A=A, B=B)
+    require(may_equal(A.shape[-1], B.shape[-2]), "A's columns must number the same as B's rows", A=A, B=B)
+    batch = broadcast_shape(A.shape[:-2], B.shape[:-2], A=A, B=B)
+
+    def in_order(a: Tensor, b: Tensor, bits: int) -> Tensor:
+        a, b = (x.broadcast_to(batch + x.shape[-2:]).reshape(-1, *x.shape[-2:]) for x in (a, b))
+        return _matmul_in_order(a, b, bits).reshape(*batch, a.shape[1], b.shape[2])
+
+    product = _Product(fn.matmul if A.dtype.is_float else fn.integer_matmul, in_order, (B.rank - 2,))
     return _sum(product, A, B, (zero_point(A_zp, "A_zp", 2), zero_point(B_zp, "B_zp", 3)))
+
+
+@operator("MATMUL_T")
+def matmul_t(A: Tensor, B: Tensor, A_zp: Tensor, B_zp: Tensor) -> Tensor:
+    require(B.rank >= 2, "A and B must have rank 2 or more", A=A, B=B)
+    return matmul(A, transposed(B, A.rank), A_zp, B_zp)
+
+
+def transposed(B: Tensor, rank: int) -> Tensor:
+    """With its last two axes swapped. Weights that serve a whole batch become one matrix, which kernels keep packed."""
+    is_shared = B.rank <= rank and all(is_literal(extent, 1) for extent in B.shape[:-2])
+    return fn.move_axis(B.reshape(*B.shape[-2:]) if is_shared else B, -1, -2)
 
 
 def check_windows(

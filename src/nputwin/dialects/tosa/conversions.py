@@ -10,7 +10,6 @@ from nputwin.dialects.tosa.rules import (
     operator,
     output_dtype,
 )
-from nputwin.errors import Unsupported
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.lang import functions as fn
@@ -23,7 +22,9 @@ from nputwin.library import quantise
 @operator("CAST")
 def convert(input: Tensor, *, input_unsigned: bool) -> Tensor:
     if input_unsigned:
-        raise Unsupported("input_unsigned belongs to the draft of TOSA 1.1")
+        require(current_node().is_draft, "input_unsigned belongs to the draft of TOSA 1.1, but the file is marked 1.0")
+        require(input.dtype.is_integer, "input_unsigned needs an integer input", input=input)
+        input = cast(input, dtypes.unsigned_like(input.dtype))
     target = output_dtype()
     if target is dtypes.bool_:
         return ~fn.equal(input, 0)

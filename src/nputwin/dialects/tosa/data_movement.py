@@ -14,9 +14,10 @@ from nputwin.dialects.tosa.rules import (
     output_dtype,
     pairs,
 )
+from nputwin.dialects.tosa.tensors import UNKNOWN
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array
-from nputwin.graph.dims import may_be_at_most, may_equal
+from nputwin.graph.dims import is_literal, may_be_at_most, may_equal
 from nputwin.lang import functions as fn
 from nputwin.lang import static
 from nputwin.lang.checks import may_match, require, require_choice
@@ -38,7 +39,7 @@ def concat(*input1: Tensor, axis: int) -> Tensor:
 
 @operator("PAD")
 def pad(input1: Tensor, padding: Tensor, pad_const: Tensor) -> Tensor:
-    amounts = static.ints_of(padding)
+    amounts = static.dims_of(padding)
     check_lengths(2 * input1.rank, padding=amounts)
     check_least(0, padding=amounts)
     return spatial.pad(input1, pairs(amounts), pad_const)
@@ -46,8 +47,9 @@ def pad(input1: Tensor, padding: Tensor, pad_const: Tensor) -> Tensor:
 
 @operator("RESHAPE")
 def reshape(input1: Tensor, shape: Tensor) -> Tensor:
-    extents = static.ints_of(shape)
-    check_least(1, shape=extents)
+    """Arm's converter for TFLite leaves an unknown batch to be inferred."""
+    extents = static.dims_of(shape)
+    check_least(1, shape=[x for x in extents if not (is_literal(x, UNKNOWN) and current_node().is_dynamic)])
     return input1.reshape(*extents)
 
 
@@ -59,8 +61,10 @@ def reverse(input1: Tensor, *, axis: int) -> Tensor:
 
 @operator("SLICE")
 def slice_(input1: Tensor, start: Tensor, size: Tensor) -> Tensor:
-    starts, sizes = static.ints_of(start), static.ints_of(size)
+    starts, sizes = static.dims_of(start), static.dims_of(size)
     check_lengths(input1.rank, start=starts, size=sizes)
+    if current_node().is_dynamic:  # as in RESHAPE
+        sizes = [n - a if is_literal(x, UNKNOWN) else x for a, x, n in zip(starts, sizes, input1.shape, strict=True)]
     check_least(0, start=starts)
     check_least(1, size=sizes)
     is_inside = all(may_be_at_most(a + n, extent) for a, n, extent in zip(starts, sizes, input1.shape, strict=True))
@@ -70,7 +74,7 @@ def slice_(input1: Tensor, start: Tensor, size: Tensor) -> Tensor:
 
 @operator("TILE")
 def tile(input1: Tensor, multiples: Tensor) -> Tensor:
-    counts = static.ints_of(multiples)
+    counts = static.dims_of(multiples)
     check_lengths(input1.rank, multiples=counts)
     check_least(1, multiples=counts)
     axes = list(zip(counts, input1.shape, strict=True))
@@ -84,10 +88,10 @@ def transpose(input1: Tensor, *, perms: list[int]) -> Tensor:
     return input1.transpose(*perms)
 
 
-def _places(values: Tensor, indices: Tensor) -> list[Tensor]:
+def _places(values: Tensor, indices: Tensor, rows: int = 1) -> list[Tensor]:
     rule = "values and indices must have one batch size"
     require(may_equal(values.shape[0], indices.shape[0]), rule, values=values, indices=indices)
-    count = int(values.shape[1])
+    count = int(values.shape[1]) - rows + 1
     inside = expect_each(indices, (indices >= 0) & (indices < count), f"an index must be from 0 to {count - 1}")
     return fn.indices_along(inside, 1)
 
@@ -95,6 +99,15 @@ def _places(values: Tensor, indices: Tensor) -> list[Tensor]:
 @operator("GATHER")
 def gather(values: Tensor, indices: Tensor) -> Tensor:
     return fn.gather(values, *_places(values, indices), wrap=False)
+
+
+@operator("ROW_GATHER")
+def row_gather(values: Tensor, indices: Tensor, row_count: Tensor) -> Tensor:
+    (rows,) = static.ints_of(row_count)
+    check_least(1, row_count=[rows])
+    batch, first = _places(values, indices, rows)
+    taken = fn.gather(values, batch[..., None], cast(first, dtypes.int64)[..., None] + fn.arange(rows), wrap=False)
+    return taken.reshape(values.shape[0], indices.shape[1] * rows, values.shape[2])
 
 
 @operator("SCATTER")

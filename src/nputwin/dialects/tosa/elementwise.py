@@ -7,6 +7,7 @@ from nputwin.dialects.tosa.rules import (
     current_node,
     expect,
     expect_each,
+    expect_no_wrap,
     expect_none,
     expect_to_fit,
     ignores_nan,
@@ -64,6 +65,9 @@ def add_or_subtract(input1: Tensor, input2: Tensor) -> Tensor:
     op, role = ("add", "the sum") if current_node().op_type == "ADD" else ("subtract", "the difference")
     if input1.dtype.is_float:
         return apply(op, input1, input2)
+    if input1.dtype is dtypes.int64:
+        result = apply(op, input1, input2)
+        return expect_no_wrap(result, (input1 ^ result) & (input2 ^ (result if op == "add" else input1)), role)
     return expect_to_fit(apply(op, long(input1), long(input2)), 32, role)
 
 
@@ -73,7 +77,7 @@ def multiply(input1: Tensor, input2: Tensor, shift: Tensor) -> Tensor:
     (count,) = static.ints_of(shift)
     expect(0 <= count <= 63, "shift must be from 0 to 63", shift=count)
     expect(count == 0 or input1.dtype is dtypes.int32, "shift must be 0 unless the inputs are INT32", shift=count)
-    if input1.dtype.is_float:
+    if input1.dtype.is_float or input1.dtype is dtypes.int64:
         return input1 * input2
     if count == 0:
         return cast(input1, dtypes.int32) * cast(input2, dtypes.int32)
@@ -85,6 +89,9 @@ def multiply(input1: Tensor, input2: Tensor, shift: Tensor) -> Tensor:
 def divide(input1: Tensor, input2: Tensor) -> Tensor:
     _check_ranks(input1=input1, input2=input2)
     divisor = expect_each(input2, ~fn.equal(input2, 0), "the divisor must not be 0")
+    if input1.dtype is dtypes.int64:
+        quotient = input1 / divisor
+        return expect_no_wrap(quotient, input1 & divisor & quotient, "the quotient")
     return expect_to_fit(long(input1) / long(divisor), 32, "the quotient")
 
 
@@ -135,6 +142,8 @@ def logical_shift(input1: Tensor, input2: Tensor) -> Tensor:
 
 @operator("ABS")
 def absolute(input1: Tensor) -> Tensor:
+    if input1.dtype is dtypes.int64:
+        return expect_no_wrap(abs(input1), abs(input1), "the magnitude")
     return abs(input1) if input1.dtype.is_float else expect_to_fit(abs(long(input1)), 32, "the magnitude")
 
 
@@ -143,6 +152,8 @@ def negate(input1: Tensor, input1_zp: Tensor, output_zp: Tensor) -> Tensor:
     offset = zero_point(input1_zp, "input1_zp", 1) + zero_point(output_zp, "output_zp", 2)
     if input1.dtype.is_float:
         return -input1
+    if input1.dtype is dtypes.int64:
+        return expect_no_wrap(-input1, input1 & -input1, "the negated value")
     if input1.dtype is dtypes.int32:
         return expect_to_fit(-long(input1), 32, "the negated value")
     return fn.clip(offset - cast(input1, dtypes.int32), *input1.dtype.limits)
@@ -150,9 +161,9 @@ def negate(input1: Tensor, input1_zp: Tensor, output_zp: Tensor) -> Tensor:
 
 @operator("CLZ")
 def count_leading_zeros(input1: Tensor) -> Tensor:
-    rest = cast(input1, dtypes.uint32)
-    count = fn.full((), 32, dtypes.uint32)
-    for step in (16, 8, 4, 2, 1):
+    rest = cast(input1, dtypes.unsigned_like(input1.dtype))
+    count = fn.full((), rest.dtype.bits, rest.dtype)
+    for step in (32, 16, 8, 4, 2, 1)[rest.dtype.bits == 32 :]:
         is_long = rest >= (1 << step)
         rest, count = fn.where(is_long, rest >> step, rest), fn.where(is_long, count - step, count)
     return count - rest

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import eq
 from typing import Any, NamedTuple
 
 from nputwin.dialects import flatbuffer, torch_modules
 from nputwin.dialects.flatbuffer import Unreadable
 from nputwin.dialects.tosa import schema
-from nputwin.dialects.tosa.rules import UNPREDICTABLE, Mode, TosaNode
+from nputwin.dialects.tosa.rules import BLOCK_SCALED, UNPREDICTABLE, Mode, TosaNode
 from nputwin.dialects.tosa.signatures import check_signature
-from nputwin.dialects.tosa.tensors import Declared, unpack
+from nputwin.dialects.tosa.tensors import BLOCK, MX_ELEMENTS, UNKNOWN, Declared, scale_of, unpack
 from nputwin.errors import Error, InvalidModel, UnpredictableModel, Unsupported
-from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array
 from nputwin.graph import limits
 from nputwin.graph.source import SourceGraph
@@ -66,10 +66,9 @@ class _File(NamedTuple):
     graphs: dict[tuple[str, int], TosaGraph]
     """By block and depth. Blocks that each name the next twice would otherwise be read billions of times."""
 
-    def refuse_draft(self, feature: str) -> Error:
-        """In a file marked 1.0 it is the file's error."""
-        kind = Unsupported if self.is_draft else InvalidModel
-        return kind(f"{feature} belongs to the draft of TOSA 1.1, and only the features of 1.0 are supported")
+    def require_draft(self, feature: str) -> None:
+        if not self.is_draft:
+            raise InvalidModel(f"{feature} belongs to the draft of TOSA 1.1, but the file is marked 1.0")
 
 
 class _Block:
@@ -86,11 +85,12 @@ class _Block:
         block, graph = self._block, self._graph
         for entry in block["operators"]:
             if entry["op"] in schema.DRAFT_OPERATORS:
-                raise self._file.refuse_draft(f"the operator {entry['op']}")
+                self._file.require_draft(f"the operator {entry['op']}")
         for shape in block["shapes"]:
             self._declare(shape["name"], Declared("SHAPE", (shape["rank"],)), shape["data"])
         for tensor in block["tensors"]:
             self._read_tensor(tensor)
+        graph.parameters, graph.results = self._with_scales(graph.parameters), self._with_scales(graph.results)
         if len(set(graph.parameters)) < len(graph.parameters):
             raise InvalidModel(f"block {block['name']!r} lists an input twice")
         graph.inputs = {name: self._type(name) for name in graph.parameters}
@@ -113,29 +113,40 @@ class _Block:
 
     def _read_tensor(self, tensor: dict[str, Any]) -> None:
         name, level = tensor["name"], self._mode.level
-        declared = Declared(tensor["type"], tuple(tensor["shape"]))
+        declared = Declared(tensor["type"], tuple(tensor["shape"]), tensor["scale_type"] != "UNKNOWN")
         if declared.element in schema.DRAFT_TYPES:
-            raise self._file.refuse_draft(f"tensor {name!r}: the type {declared.element}")
-        if declared.element not in schema.TYPES:
+            self._file.require_draft(f"tensor {name!r}: the type {declared.element}")
+        elif declared.element not in schema.TYPES:
             raise InvalidModel(f"tensor {name!r} has no valid type: {declared.element}")
-        if tensor["is_unranked"] or -1 in declared.shape or tensor["scale_type"] != "UNKNOWN":
-            raise self._file.refuse_draft(f"tensor {name!r}: an unknown shape or a block scale")
-        if min(declared.shape, default=1) < 1:
+        if tensor["is_unranked"] or UNKNOWN in declared.shape or declared.is_scaled:
+            self._file.require_draft(f"tensor {name!r}: an unknown shape or a block scale")
+        if tensor["is_unranked"]:
+            raise Unsupported(f"tensor {name!r} has no rank; Arm's infer_shapes writes a file that has")
+        if any(extent < 1 and extent != UNKNOWN for extent in declared.shape):
             raise InvalidModel(f"tensor {name!r} is {declared}, but every extent must be at least 1")
         if len(declared.shape) > level.rank:  # the specification calls this unpredictable, but Arm's model an error
             raise InvalidModel(f"tensor {name!r} is {declared}, but level {level.name} limits ranks to {level.rank}")
         if declared.size >> level.log2_size or declared.size_bytes >> (level.log2_size + 1):
             raise UnpredictableModel(f"tensor {name!r}: {UNPREDICTABLE}{declared} is too large for level {level.name}")
         try:
-            limits.check_shape(declared.shape)
+            limits.check_shape([abs(extent) for extent in declared.shape])
         except Error as error:
             raise error._at(f"tensor {name!r}") from None
-        stored, start, size = tensor["data"], tensor["offset"], tensor["size"]
+        self._declare(name, declared, self._data(tensor, ""))
+        if declared.is_scaled:
+            _check_scaled(tensor, declared)
+            self._declare(scale_of(name), declared.scales, self._data(tensor, "scale_"))
+
+    def _data(self, tensor: dict[str, Any], prefix: str) -> memoryview:
+        stored, start, size = (tensor[prefix + part] for part in ("data", "offset", "size"))
         if start > 1:  # large data follows the flatbuffer, whose own offsets have 32 bits
             stored = self._file.data[start : start + size]
             if len(stored) < size:
-                raise Unreadable(f"is truncated or corrupt: the data of tensor {name!r} lies outside it")
-        self._declare(name, declared, stored)
+                raise Unreadable(f"is truncated or corrupt: the data of tensor {tensor['name']!r} lies outside it")
+        return stored
+
+    def _with_scales(self, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(x for name in names for x in (name, scale_of(name))[: 1 + self._declared(name).is_scaled])
 
     def _declared(self, name: str) -> Declared:
         if name not in self._graph.declared:
@@ -144,12 +155,11 @@ class _Block:
 
     def _type(self, name: str) -> PartialType:
         declared = self._declared(name)
-        return PartialType(self._mode.held_as(declared), declared.shape)
+        return PartialType(self._mode.held_as(declared), declared.extents)
 
     def _value(self, name: str) -> Array:
         declared = self._declared(name)
-        array = unpack(self._stored[name], declared, f"tensor {name!r}")
-        return cast(array, declared.dtype, self._mode.held_as(declared))
+        return self._mode.held(unpack(self._stored[name], declared, f"tensor {name!r}"), declared)
 
     def _alias(self, name: str, suffix: str) -> str:
         """A new name for a value of the tensor's type."""
@@ -173,13 +183,14 @@ class _Block:
 
     def _read_operator(self, entry: dict[str, Any]) -> None:
         node = TosaNode("tosa", entry["op"], tuple(entry["inputs"]), tuple(entry["outputs"]), mode=self._mode)
+        node.is_draft = self._file.is_draft
         node.module = torch_modules.of_tosa_location(entry["location"]["text"]) if entry["location"] else ""
         try:
-            if node.op_type not in schema.OPERATORS:
+            if node.op_type not in schema.NUMBERS:
                 raise InvalidModel("is not an operator of TOSA")
             node.input_types, node.output_types = (list(map(self._declared, x)) for x in (node.inputs, node.outputs))
             if node.op_type in schema.ATTRIBUTES:
-                if entry["attribute"] is None or entry["attribute_type"] != schema.OPERATORS.index(node.op_type) + 1:
+                if entry["attribute"] is None or entry["attribute_type"] != schema.NUMBERS[node.op_type]:
                     raise InvalidModel("lacks its attributes")
                 node.attributes = entry["attribute"].copy()
             check_signature(node)
@@ -187,10 +198,17 @@ class _Block:
             if max(len(node.inputs) - (node.op_type == "COND_IF"), len(node.outputs)) > level.tensors:
                 raise UnpredictableModel(f"{UNPREDICTABLE}level {level.name} limits a list to {level.tensors} tensors")
             node.attributes = {name: self._attribute(node, name, value) for name, value in node.attributes.items()}
+            self._list_scales(node)
             _check_blocks(node)
             self._add(node)
         except Error as error:
             raise error._at(str(node)) from None
+
+    def _list_scales(self, node: TosaNode) -> None:
+        if not any(x.is_scaled for x in (*node.input_types, *node.output_types)):
+            return
+        node.version, node.inputs, node.outputs = BLOCK_SCALED, *map(self._with_scales, (node.inputs, node.outputs))
+        node.input_types, node.output_types = (list(map(self._declared, x)) for x in (node.inputs, node.outputs))
 
     def _attribute(self, node: TosaNode, name: str, value: Any) -> Any:
         if name in ("min_val", "max_val"):
@@ -215,6 +233,9 @@ class _Block:
                 raise InvalidModel(f"tensor {name!r} is not marked as a variable")
         if node.op_type == "VARIABLE":
             return
+        if node.op_type == "ASSERT_EQUAL_SHAPE":  # only a node with an output is ever lowered
+            node.outputs, node.output_types = (f"assertion:{len(graph.nodes)}",), node.input_types[:1]
+            self._declare(node.label, node.input_types[0], memoryview(b""))
         node.inputs = tuple(latest.get(name, name) for name in node.inputs)
         position = f"{len(graph.nodes)}.{len(graph.constants)}"
         latest.update({name: self._alias(name, position) for name in node.outputs if name in latest})
@@ -224,7 +245,7 @@ class _Block:
         elif node.label in graph.inputs or node.label in graph.constants:
             raise InvalidModel(f"writes {node.label!r}, which already has a value")
         else:
-            graph.constants[node.label] = self._value(node.label)
+            graph.constants |= {name: self._value(name) for name in node.outputs}
 
     def _add_outputs(self) -> None:
         graph, names = self._graph, list[str]()
@@ -241,11 +262,21 @@ class _Block:
         graph.outputs = {name: self._type(name) for name in (*names, *(x.after for x in graph.variables))}
 
 
+def _check_scaled(tensor: dict[str, Any], declared: Declared) -> None:
+    role = f"tensor {tensor['name']!r} is {declared}"
+    if declared.element not in MX_ELEMENTS or (tensor["scale_type"], tensor["block_shape"]) != ("FP8UE8M0", BLOCK):
+        raise InvalidModel(f"{role}, but only {', '.join(MX_ELEMENTS)} have blocks, of {BLOCK} with an FP8UE8M0 scale")
+    if not declared.shape or (declared.extents[-1] or 0) % BLOCK:
+        raise InvalidModel(f"{role}, but its last extent must be a multiple of {BLOCK}")
+    if tensor["variable"]:
+        raise Unsupported(f"{role}, but a variable cannot be block-scaled")
+
+
 def _check_blocks(node: TosaNode) -> None:
     """The tensors that pass between a node and its blocks must be declared alike on both sides."""
 
     def check(role: str, found: Sequence[Declared], expected: Sequence[Declared]) -> None:
-        if list(found) != list(expected):
+        if len(found) != len(expected) or not all(map(Declared.may_be if node.is_dynamic else eq, found, expected)):
             shown = (", ".join(map(str, types)) for types in (expected, found))
             raise InvalidModel("{} must be ({}), not ({})".format(role, *shown))
 

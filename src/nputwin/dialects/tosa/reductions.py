@@ -10,6 +10,7 @@ from nputwin.dialects.tosa.rules import (
     check_least,
     check_lengths,
     current_node,
+    expect_none,
     expect_to_fit,
     ignores_nan,
     long,
@@ -19,6 +20,7 @@ from nputwin.dialects.tosa.rules import (
 )
 from nputwin.formats import dtypes
 from nputwin.lang import functions as fn
+from nputwin.lang import static
 from nputwin.lang.checks import require
 from nputwin.lang.tensor import Tensor, cast, constant, widen
 from nputwin.library import pooling, spatial
@@ -41,8 +43,11 @@ def reduce(input: Tensor, *, axis: int) -> Tensor:
 
 
 def _checked_sum(x: Tensor, axis: int) -> Tensor:
-    """The sum of integers along an axis, of which no partial sum may overflow int32."""
+    """The sum of integers along an axis, of which no partial sum may overflow int32, or int64 if x is that."""
     partial = fn.cumulative_sum(long(x), axis)
+    if x.dtype is dtypes.int64:
+        wraps = (((partial - x) ^ partial) & (x ^ partial)) < 0
+        return expect_none(fn.narrow(partial, axis, x.shape[axis] - 1, 1), wraps, "every partial sum must fit int64")
     least, greatest = (
         expect_to_fit(fn.reduce(combine, partial, axis, keepdims=True), 32, "every partial sum")
         for combine in ("minimum", "maximum")
@@ -73,14 +78,14 @@ def reduce_extreme(input: Tensor, *, axis: int, nan_mode: str) -> Tensor:
     return _extreme(combine, input, nan_mode, lambda x: fn.reduce(combine, x, axis, keepdims=True))
 
 
-@operator("ARGMAX")
-def argmax(input: Tensor, *, axis: int, nan_mode: str) -> Tensor:
+@operator("ARGMAX", "ARGMIN")
+def arg_extreme(input: Tensor, *, axis: int, nan_mode: str) -> Tensor:
     check_axis(axis, input)
-    x = widen(input)
+    x, combine = widen(input), "maximum" if current_node().op_type == "ARGMAX" else "minimum"
     if not ignores_nan(nan_mode, x):
-        return fn.arg_extreme("maximum", x, axis)
-    top = fn.reduce_max(fn.where(fn.is_nan(x), float("-inf"), x), axis, keepdims=True)
-    return fn.arg_extreme("maximum", cast(fn.equal(x, top), dtypes.int32), axis)
+        return fn.arg_extreme(combine, x, axis)
+    best = fn.reduce(combine, fn.where(fn.is_nan(x), identity(combine, x.dtype), x), axis, keepdims=True)
+    return fn.arg_extreme("maximum", cast(fn.equal(x, best), dtypes.int32), axis)
 
 
 def _check_pool(x: Tensor, kernel: Sequence[int], stride: Sequence[int], pad: Sequence[int]) -> None:
@@ -131,3 +136,20 @@ def average_pool(
     bits = np.frexp(counts - 1)[1].astype(np.int64)
     means = rescale(sums, (((1 << 30) + 1) << bits) // counts, 30 + bits)
     return fn.clip(cast(means, dtypes.int32) + added, *input.dtype.limits)
+
+
+def _window(**shapes: Tensor) -> dict[str, list[int]]:
+    return {name: static.ints_of(shape) for name, shape in shapes.items()}
+
+
+@operator("MAX_POOL2D_ADAPTIVE")
+def max_pool_adaptive(input: Tensor, kernel: Tensor, stride: Tensor, pad: Tensor, *, nan_mode: str) -> Tensor:
+    return max_pool(input, nan_mode=nan_mode, **_window(kernel=kernel, stride=stride, pad=pad))
+
+
+@operator("AVG_POOL2D_ADAPTIVE")
+def average_pool_adaptive(
+    input: Tensor, input_zp: Tensor, output_zp: Tensor, kernel: Tensor, stride: Tensor, pad: Tensor, *, acc_type: str
+) -> Tensor:
+    window = _window(kernel=kernel, stride=stride, pad=pad)
+    return average_pool(input, input_zp, output_zp, acc_type=acc_type, **window)

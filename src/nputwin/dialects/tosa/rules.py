@@ -8,19 +8,22 @@ import functools
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from nputwin.dialects import custom
 from nputwin.dialects.operator import Dialect, Function, Operator
-from nputwin.dialects.tosa.tensors import Declared
+from nputwin.dialects.tosa.tensors import MXINT8_STEP, Declared
 from nputwin.errors import InvalidModel, UnpredictableInput
-from nputwin.formats import dtypes
-from nputwin.formats.dtypes import DType
+from nputwin.formats import casts, dtypes
+from nputwin.formats.dtypes import Array, DType
+from nputwin.graph.dims import Dim, may_be_at_most, may_equal
 from nputwin.graph.source import SourceNode
 from nputwin.lang import functions as fn
 from nputwin.lang import static, trace
-from nputwin.lang.checks import ResultUnpredictable, may_match, require, require_choice
+from nputwin.lang.checks import ResultUnpredictable, require, require_choice
 from nputwin.lang.tensor import Tensor, cast
+
+T = TypeVar("T")
 
 UNPREDICTABLE = "the result is unpredictable: "
 """Starts the rule in an error's message."""
@@ -51,7 +54,12 @@ class Mode(NamedTuple):
     """Whether a reduction that is declared too small gives its first elements, as Arm's model does."""
 
     def held_as(self, declared: Declared) -> DType:
-        return dtypes.float64 if self.precise and declared.dtype.is_float else declared.dtype
+        return dtypes.float64 if self.precise and declared.is_real else declared.dtype
+
+    def held(self, array: Array, declared: Declared) -> Array:
+        """From an array of the declared type."""
+        held = casts.cast(array, declared.dtype, self.held_as(declared))
+        return held * MXINT8_STEP if self.precise and declared.element == "MXINT8" else held
 
 
 @dataclass(eq=False)
@@ -61,6 +69,15 @@ class TosaNode(SourceNode):
     input_types: Sequence[Declared] = ()
     output_types: Sequence[Declared] = ()
     mode: Mode = Mode()  # noqa: RUF009
+    is_draft: bool = False
+
+    @property
+    def is_dynamic(self) -> bool:
+        return any(None in x.extents for x in (*self.input_types, *self.output_types))
+
+
+BLOCK_SCALED = 2
+"""The version of a node with block-scaled operands. Its inputs and outputs have each one's scales after it."""
 
 
 def current_node() -> TosaNode:
@@ -107,22 +124,33 @@ def _cut(result: Tensor, node: TosaNode) -> Tensor:
     return fn.narrow(result.reshape(result.size), 0, 0, declared.size).reshape(*declared.shape)
 
 
-def operator(*op_types: str) -> Callable[[Function], Function]:
-    """Register a lowering. Its results are cast to the declared types, and must have the declared shapes."""
+def as_declared(results: Sequence[Tensor]) -> list[Tensor]:
+    """The node's results, which must have the declared shapes, in the declared types."""
+    node = current_node()
+    for name, result, declared in zip(node.outputs, results, node.output_types, strict=True):
+        pairs = zip(result.shape, declared.extents, strict=False)
+        fits = result.rank == len(declared.shape) and all(b is None or may_equal(a, b) for a, b in pairs)
+        rule = f"output {name!r} is declared as {declared}, but the operands give it another shape"
+        require(fits, rule, shape=list(result.shape))
+    return [cast(x, node.mode.held_as(to)) for x, to in zip(results, node.output_types, strict=True)]
 
+
+LOWERINGS: dict[str, Callable[..., Any]] = {}
+"""Each operator's function, before `as_declared`."""
+
+
+def operator(*op_types: str) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
         @functools.wraps(function)
         def lowering(*operands: Tensor, **attributes: Any) -> list[Tensor]:
             returned, node = function(*operands, **attributes), current_node()
             results = [returned] if isinstance(returned, Tensor) else returned
-            if node.mode.cuts_reductions and node.op_type.startswith("REDUCE_"):
+            if node.mode.cuts_reductions and node.op_type.startswith("REDUCE_") and not node.is_dynamic:
                 results = [_cut(results[0], node)]
-            for name, result, declared in zip(node.outputs, results, node.output_types, strict=True):
-                rule = f"output {name!r} is declared as {declared}, but the operands give it another shape"
-                require(may_match(result.shape, declared.shape), rule, shape=list(result.shape))
-            return [cast(x, node.mode.held_as(to)) for x, to in zip(results, node.output_types, strict=True)]
+            return as_declared(results)
 
         dialect.operator(*op_types, outputs=None)(lowering)
+        LOWERINGS.update(dict.fromkeys(op_types, function))
         return function
 
     return register
@@ -148,6 +176,11 @@ def expect_to_fit(wide: Tensor, bits: int, role: str) -> Tensor:
     return expect_each(wide, (wide >= -half) & (wide < half), f"{role} must fit int{bits}")
 
 
+def expect_no_wrap(result: Tensor, signs: Tensor, role: str) -> Tensor:
+    """For int64, which has no wider type: `signs` is negative where the result has wrapped."""
+    return expect_each(result, signs >= 0, f"{role} must fit int64")
+
+
 def expect_in_level(limit: str, /, **numbers: Sequence[int]) -> None:
     level = current_node().mode.level
     most = getattr(level, limit)
@@ -171,14 +204,15 @@ def check_axis(axis: int, x: Tensor) -> None:
     require(0 <= axis < x.rank, f"axis must be from 0 to {x.rank - 1}", axis=axis, input=x)
 
 
-def check_lengths(length: int, /, **lists: Sequence[int]) -> None:
+def check_lengths(length: int, /, **lists: Sequence[Dim]) -> None:
     for name, listed in lists.items():
         require(len(listed) == length, f"{name} must have {length} entries", **{name: list(listed)})
 
 
-def check_least(least: int, /, **lists: Sequence[int]) -> None:
+def check_least(least: int, /, **lists: Sequence[Dim]) -> None:
     for name, listed in lists.items():
-        require(min(listed, default=least) >= least, f"{name} must be at least {least}", **{name: list(listed)})
+        holds = all(may_be_at_most(least, x) for x in listed)
+        require(holds, f"{name} must be at least {least}", **{name: list(listed)})
 
 
 def ignores_nan(nan_mode: str, x: Tensor) -> bool:
@@ -187,5 +221,5 @@ def ignores_nan(nan_mode: str, x: Tensor) -> bool:
     return x.dtype.is_float and nan_mode == "IGNORE"
 
 
-def pairs(flat: Sequence[int]) -> list[tuple[int, int]]:
+def pairs(flat: Sequence[T]) -> list[tuple[T, T]]:
     return list(zip(flat[::2], flat[1::2], strict=True))

@@ -33,13 +33,17 @@ def _enum(*names: str) -> Enum:
 
 _INT, _BOOL, _NAMES, _TYPE = Scalar("i"), Scalar("?", False), Vector(str), _enum(*TYPES, *DRAFT_TYPES)
 _INTS, _AXIS, _NAN_MODE = Vector(_INT), {"axis": _INT}, {"nan_mode": _enum("PROPAGATE", "IGNORE")}
+_BLOCK_SIZE = Scalar("I", 0, {"block_size_1": 1, "block_size_32": 32})
 _POOL = {"kernel": _INTS, "stride": _INTS, "pad": _INTS}
 _SUM = {"local_bound": _BOOL, "acc_type": _TYPE}
 
 _ATTRIBUTES: dict[str, Table] = {
-    "ARGMAX REDUCE_MAX REDUCE_MIN": _AXIS | _NAN_MODE,
-    "REDUCE_ALL REDUCE_ANY REDUCE_PRODUCT REDUCE_SUM CONCAT REVERSE": _AXIS,
-    "MAXIMUM MINIMUM": _NAN_MODE,
+    "ARGMAX ARGMIN REDUCE_MAX REDUCE_MIN": _AXIS | _NAN_MODE,
+    "REDUCE_ALL REDUCE_ANY REDUCE_PRODUCT REDUCE_SUM CONCAT REVERSE DIM": _AXIS,
+    "MAXIMUM MINIMUM MAX_POOL2D_ADAPTIVE": _NAN_MODE,
+    "AVG_POOL2D_ADAPTIVE": {"acc_type": _TYPE},
+    "ASSERT_EQUAL_SHAPE": {"allow_broadcast": _BOOL},
+    " ".join(name for name in DRAFT_OPERATORS if name.endswith("BLOCK_SCALED")): {"block_size": _BLOCK_SIZE},
     "AVG_POOL2D": _POOL | {"acc_type": _TYPE},
     "MAX_POOL2D": _POOL | _NAN_MODE,
     "CONV2D CONV3D DEPTHWISE_CONV2D": {"pad": _INTS, "stride": _INTS, "dilation": _INTS} | _SUM,
@@ -65,10 +69,13 @@ _ATTRIBUTES: dict[str, Table] = {
 ATTRIBUTES = {name: fields for names, fields in _ATTRIBUTES.items() for name in names.split()}
 """For the operators that have any."""
 
+NUMBERS = {name: number for number, name in enumerate([*OPERATORS, *DRAFT_OPERATORS], 1)}
+"""Of each operator, and of its member in the union of attributes."""
+
 _OPERATOR = {
-    "op": _enum(*OPERATORS, *DRAFT_OPERATORS),
-    "attribute_type": Scalar("B", 0, {f"{x.replace('_', '').lower()}attribute": n for n, x in enumerate(OPERATORS, 1)}),
-    "attribute": Union({OPERATORS.index(name) + 1: fields for name, fields in ATTRIBUTES.items()}),
+    "op": _enum(*NUMBERS),
+    "attribute_type": Scalar("B", 0, {f"{x.replace('_', '').lower()}attribute": n for x, n in NUMBERS.items()}),
+    "attribute": Union({NUMBERS[name]: fields for name, fields in ATTRIBUTES.items()}),
     "inputs": _NAMES,
     "outputs": _NAMES,
     "location": {"text": str},
@@ -84,6 +91,10 @@ _TENSOR = {
     "offset": Scalar("Q"),
     "size": Scalar("Q"),
     "scale_type": _TYPE,
+    "scale_data": bytes,
+    "block_shape": Scalar("I", 0, {"block_shape_32": 32}),
+    "scale_offset": Scalar("Q"),
+    "scale_size": Scalar("Q"),
 }
 _BLOCK = {
     "name": str,

@@ -67,7 +67,7 @@ def _codes_of(centred: Value) -> tuple[Value, Value | None, int] | None:
             2 * (node.op == "add") - 1,
         )
         casts += [x for x in inner if x.op == "cast"]
-    fits = codes.dtype.bits in (4, 8) and (codes.dtype.is_integer or codes.dtype.is_float)
+    fits = codes.dtype.bits in (4, 6, 8) and (codes.dtype.is_integer or codes.dtype.is_float)
     is_exact = all(x.output.dtype in (_EXACT if codes.dtype.is_integer else [dtypes.float32]) for x in casts)
     return (codes, offset, sign) if fits and is_exact else None
 
@@ -135,7 +135,9 @@ def _scaled(
     if fields is not None and fields.op == "bit_fields" and (bits := fields.attributes["bits"]) in (4, 8):
         packed, dtype = _beneath(fields.inputs[0], "reshape")[0], dtypes.BY_NAME[f"{dtype.kind}{bits}"]
         source = packed if packed.is_constant and by_column else None
-    words = partial(_words, source or _recipe(codes), dtype.bits, depth, columns, by_column)
+    if dtype.bits == 6:  # no word holds a whole number of them, and E4M3 has all their values
+        dtype = dtypes.float8_e4m3fn
+    words = partial(_words, source or _recipe(codes), dtype, depth, columns, by_column)
     return ScaledWeights(
         TensorType(dtypes.float32, matrix.shape),
         lambda: _elements(recipe).astype(np.float32),
@@ -145,9 +147,9 @@ def _scaled(
     )
 
 
-def _words(codes: Value | Graph | None, bits: int, depth: int, columns: int, by_column: bool) -> Array:
+def _words(codes: Value | Graph | None, dtype: DType, depth: int, columns: int, by_column: bool) -> Array:
     if isinstance(codes, Value):
         return np.ascontiguousarray(codes.data).reshape(columns, -1).view(np.int32)
-    each = np.ascontiguousarray(_elements(codes)).view(np.uint8)
+    each = np.ascontiguousarray(_elements(codes), dtype.numpy).view(np.uint8)
     each = each.reshape(columns, depth) if by_column else each.reshape(depth, columns).T
-    return np.ascontiguousarray(each if bits == 8 else each[:, ::2] & 15 | each[:, 1::2] << 4).view(np.int32)
+    return np.ascontiguousarray(each if dtype.bits == 8 else each[:, ::2] & 15 | each[:, 1::2] << 4).view(np.int32)
