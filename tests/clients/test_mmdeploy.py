@@ -26,8 +26,9 @@ CASES = [
     ("grid_sampler", [X, GRID], {"interpolation_mode": 0, "padding_mode": 2, "align_corners": 0}),
     (
         "MMCVModulatedDeformConv2d",
-        [X, uniform(-2, 2, 2, 36, 5, 11), uniform(0, 1, 2, 18, 5, 11), uniform(-1, 1, 6, 2, 3, 3), uniform(-1, 1, 6)],
-        {"stride": [2, 1], "padding": [1, 2], "dilation": [1, 2], "groups": 2, "deform_groups": 2},
+        [X, uniform(-2, 2, 2, 36, 5, 11), uniform(0, 1, 2, 18, 5, 11), uniform(-1, 1, 6, 4, 3, 3), uniform(-1, 1, 6)],
+        # With several groups, mmdeploy's kernel gives values such as 1e23, from memory that it has not written.
+        {"stride": [2, 1], "padding": [1, 2], "dilation": [1, 2], "groups": 1, "deform_groups": 2},
     ),
     ("MMCVRoIAlignRotated", [X, ROIS], POOLED | {"sampling_ratio": 0, "aligned": 1, "clockwise": 1}),
     ("MMCVRoIAlignRotated", [X, ROIS], POOLED | {"sampling_ratio": 2, "aligned": 0, "clockwise": 0}),

@@ -1,15 +1,16 @@
 """`nputwin compare`."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from nputwin.cli import options, samples
 from nputwin.cli.inputs import read_inputs
 from nputwin.cli.options import Storage
-from nputwin.cli.output import print_json, print_table, printable
+from nputwin.cli.output import print_json, print_table, printable, tracked
 from nputwin.cli.sample_files import Shared
 from nputwin.compare import api
 from nputwin.compare.interpreter import Stepper
@@ -31,6 +32,10 @@ from nputwin.formats.precision import Precision
 _MOST_ROWS = 10
 
 
+OptionalModel = Annotated[
+    Path | None,
+    typer.Argument(metavar="[MODEL]", help="A model file. Leave it out for msprobe's dump of PyTorch calls."),
+]
 Against = Annotated[
     str | None,
     typer.Option(metavar="X", help="A dump, a second model, an engine, onnxruntime, litert or tflite-micro."),
@@ -92,7 +97,7 @@ def _precision(storage: Storage | None, saturate: bool) -> Precision:
 
 
 def compare(
-    model: options.Model,
+    model: OptionalModel = None,
     against: Against = None,
     inputs: options.Inputs = None,
     casts: options.Cast = False,
@@ -112,6 +117,13 @@ def compare(
     signature: options.Signature = None,
 ) -> None:
     """Find the node where a device's results go wrong."""
+    if model is None:
+        others = (inputs, casts, storage, saturate, atc_graph, keep_dtype, plugins, source, folder, scheduler)
+        if against is None or any((*others, arithmetic, signature)):
+            raise InvalidInput(
+                "give a MODEL; with none, --against names msprobe's dump, and only reports can be asked for"
+            )
+        _report(*_of_calls(against, extract), html, csv, as_json)
     file = ModelFile(model, arithmetic, signature)
     if storage is None and saturate:
         raise InvalidInput("--saturate needs --as")
@@ -154,14 +166,41 @@ def compare(
         assert precision.storage is not None
         result = predict(stepper, gather_inputs(stepper.graph, given, None), precision.storage, saturate)
         written |= {keep_dtype: keep_dtype_list(result)} if keep_dtype else {}
-    written |= {path: render(result) for path, render in ((html, page.html_page), (csv, page.csv_table)) if path}
+    _report(result, extract if result.faults else None, html, csv, as_json, written)
+
+
+def _of_calls(against: str, extract: Path | None) -> tuple[Result, Path | None]:
+    from nputwin.msprobe.dump import read_calls
+    from nputwin.msprobe.judge import judge_calls
+
+    result, failure = judge_calls(read_calls(Path(against).expanduser()), against, tracked)
+    if not (extract and failure):
+        return result, None
+    from nputwin.msprobe.extract import save_case  # PyTorch is an extra
+
+    save_case(extract, failure)
+    return result, extract
+
+
+def _report(
+    result: Result,
+    case: Path | None,
+    html: Path | None,
+    csv: Path | None,
+    as_json: bool,
+    written: Mapping[Path, str] = {},
+) -> NoReturn:
+    written = {
+        **written,
+        **{path: write(result) for path, write in ((html, page.html_page), (csv, page.csv_table)) if path},
+    }
     contents = {path: text.encode("utf-8", "backslashreplace") for path, text in written.items()}
     write_files(contents, "the report", makes_folders=True)
     if as_json:
         print_json(result.as_json())
     else:
         _print_verdict(result)
-        for path in (*written, *([extract] if extract and result.faults else [])):
+        for path in filter(None, (*written, case)):
             print(f"Wrote {printable(path)}")
     raise typer.Exit(1 if result.faults else 0)
 

@@ -6,6 +6,9 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
 
 _PATIENCE_SECONDS = 1
 
@@ -47,3 +50,13 @@ def progress(doing: str) -> Iterator[None]:
         done.set()
         if thread.ident:
             thread.join()
+
+
+def tracked(items: Sequence[T]) -> Iterable[T]:
+    """With a progress bar, if errors go to a terminal."""
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, "Comparing", console=Console(stderr=True), transient=True)

@@ -62,6 +62,8 @@ class Row:
     note: str = ""
     module: str = ""
     """The path of the PyTorch module that the node came from, where the file records one."""
+    source: str = ""
+    """For a dumped call, the file and line that made it."""
 
 
 @dataclass

@@ -5,6 +5,7 @@ from typing import Any
 from nputwin.npu.forwarding import forward
 
 __all__ = [
+    "npu_clipped_swiglu",
     "npu_dropout_with_add_softmax",
     "npu_fast_gelu",
     "npu_geglu",
@@ -15,6 +16,7 @@ __all__ = [
     "npu_scaled_masked_softmax",
     "npu_softmax_cross_entropy_with_logits",
     "npu_swiglu",
+    "npu_top_k_top_p",
 ]
 
 
@@ -69,3 +71,22 @@ def npu_swiglu(self: Any, dim: int = -1) -> Any:
 def npu_rotary_mul(self: Any, r1: Any, r2: Any, rotary_mode: str = "half", rotate: Any = None) -> Any:
     """`self * r1 + turned * r2`, where r1 holds the cosines and r2 the sines."""
     return forward(npu_rotary_mul, "NPURotaryMul", locals(), self="x")
+
+
+def npu_clipped_swiglu(
+    x: Any,
+    *,
+    group_index: Any = None,
+    dim: int = -1,
+    alpha: float = 1.702,
+    limit: float = 7.0,
+    bias: float = 1.0,
+    interleaved: bool = True,
+) -> Any:
+    """`a * sigmoid(alpha * a) * (b + bias)`, with a at most `limit` and b within it."""
+    return forward(npu_clipped_swiglu, "ClippedSwiglu", locals())
+
+
+def npu_top_k_top_p(logits: Any, p: Any = None, k: Any = None) -> Any:
+    """The logits, with minus infinity for those that top-k and then top-p sampling leave out."""
+    return forward(npu_top_k_top_p, "ApplyTopKTopP", locals())

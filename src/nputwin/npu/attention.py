@@ -3,6 +3,7 @@
 from typing import Any
 
 from nputwin.npu.forwarding import forward
+from nputwin.npu.kinds import Ints
 
 __all__ = [
     "npu_fused_attention_score",
@@ -21,7 +22,7 @@ def npu_prompt_flash_attention(
     padding_mask: Any = None,
     atten_mask: Any = None,
     pse_shift: Any = None,
-    actual_seq_lengths: Any = None,
+    actual_seq_lengths: Ints = None,
     deq_scale1: Any = None,
     quant_scale1: Any = None,
     deq_scale2: Any = None,
@@ -33,7 +34,7 @@ def npu_prompt_flash_attention(
     next_tokens: int = 0,
     input_layout: str = "BSH",
     num_key_value_heads: int = 0,
-    actual_seq_lengths_kv: Any = None,
+    actual_seq_lengths_kv: Ints = None,
     sparse_mode: int = 0,
 ) -> Any:
     """Attention over a prompt. By default it is neither scaled nor causal."""
@@ -49,7 +50,7 @@ def npu_incre_flash_attention(
     padding_mask: Any = None,
     atten_mask: Any = None,
     pse_shift: Any = None,
-    actual_seq_lengths: Any = None,
+    actual_seq_lengths: Ints = None,
     antiquant_scale: Any = None,
     antiquant_offset: Any = None,
     block_table: Any = None,

@@ -1,18 +1,25 @@
 """Converting the arguments and results of `nputwin.npu`'s functions."""
 
 import sys
+from collections.abc import Callable
+from contextvars import ContextVar
 from numbers import Integral, Real
 from typing import Any
+
+import numpy as np
 
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array, as_dtype
 from nputwin.runtime.arrays import as_array
 from nputwin.runtime.single_op import call_operator
 
+operator_runner: ContextVar[Callable[..., list[Array]]] = ContextVar("operator_runner", default=call_operator)
+"""What runs the operators that a function calls. Whoever wants to check, trace or judge them puts its own here."""
+
 
 def call(caller: str, op_type: str, inputs: dict[str, Any], outputs: int, **attributes: Any) -> list[Array]:
     arrays = {name: None if item is None else as_array(item, name) for name, item in inputs.items()}
-    return call_operator(caller, "npu", op_type, arrays, outputs, **attributes)
+    return operator_runner.get()(caller, "npu", op_type, arrays, outputs, **attributes)
 
 
 def like(given: Any, array: Array) -> Any:
@@ -22,6 +29,20 @@ def like(given: Any, array: Array) -> Any:
     if not dtype.is_narrow:
         return torch.from_numpy(array)
     return torch.from_numpy(array.view(f"i{dtype.itemsize}")).view(getattr(torch, dtype.name))
+
+
+def overwrite(name: str, target: Any, array: Array) -> Any:
+    """For an argument that a function writes in place. It is returned."""
+    held = as_array(target, name)
+    is_writable = hasattr(target, "copy_") or (isinstance(target, np.ndarray) and target.flags.writeable)
+    if not is_writable or (held.size, held.dtype) != (array.size, array.dtype):
+        found = f"{type(target).__name__} of {held.dtype}{list(held.shape)}"
+        raise InvalidInput(f"{name} must be a writable {array.dtype}{list(array.shape)}, not a {found}")
+    if isinstance(target, np.ndarray):
+        target[...] = array.reshape(target.shape)
+    else:
+        target.detach().copy_(like(target, array).reshape(target.shape))
+    return target
 
 
 def real(name: str, number: object) -> float:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nputwin.npu.forwarding import forward
+from nputwin.npu.kinds import Ints, TypeCode
 
 __all__ = [
     "npu_moe_compute_expert_tokens",
@@ -12,6 +13,8 @@ __all__ = [
     "npu_moe_gating_top_k_softmax",
     "npu_moe_init_routing",
     "npu_moe_init_routing_v2",
+    "npu_moe_token_permute",
+    "npu_moe_token_unpermute",
 ]
 
 
@@ -60,7 +63,7 @@ def npu_moe_init_routing_v2(
     quant_mode: int = -1,
     active_expert_range: Sequence[int] = (),
     row_idx_type: int = 0,
-    x_dtype: Any = None,
+    x_dtype: TypeCode = None,
 ) -> tuple[Any, ...]:
     """Tokens sorted by expert, perhaps quantised: `(expanded_x, expanded_row_idx, tokens, expanded_scale)`."""
     return forward(npu_moe_init_routing_v2, "MoeInitRoutingV2", locals())
@@ -97,3 +100,24 @@ def npu_moe_finalize_routing(
         expanded_src_to_dst_row="src_to_dst",
         export_for_source_row="expert",
     )
+
+
+def npu_moe_token_permute(
+    tokens: Any,
+    indices: Any,
+    num_out_tokens: int | None = None,
+    padded_mode: bool = False,
+) -> tuple[Any, Any]:
+    """A copy of each token for each of its experts, sorted by expert, and the row at which each copy lands."""
+    return forward(npu_moe_token_permute, "MoeTokenPermute", locals())
+
+
+def npu_moe_token_unpermute(
+    permuted_tokens: Any,
+    sorted_indices: Any,
+    probs: Any = None,
+    padded_mode: bool = False,
+    restore_shape: Ints = None,
+) -> Any:
+    """Each token's rows, summed with the weights `probs`."""
+    return forward(npu_moe_token_unpermute, "MoeTokenUnpermute", locals(), restore_shape=None)

@@ -15,7 +15,7 @@ from nputwin.npu.calling import call, integer, like, real
 
 _TORCH_NUMBERS = {
     0: "uint8", 1: "int8", 3: "int32", 5: "float16", 6: "float32", 12: "int8", 13: "uint8", 14: "int32",
-    15: "bfloat16", 16: "int4", 23: "float8_e5m2", 24: "float8_e4m3fn",
+    15: "bfloat16", 16: "int4", 23: "float8_e5m2", 24: "float8_e4m3fn", 44: "float8_e8m0fnu", 45: "float4_e2m1fn",
 }  # fmt: skip
 _TORCH_NAMES = {
     "qint8": "int8",
@@ -42,6 +42,13 @@ def type_code(name: str, given: object, *allowed: str) -> int:
         choices = ", ".join(f"{choice} ({codes[choice] + _CANN_BASE})" for choice in allowed)
         raise InvalidInput(f"{name} must be a dtype or number for one of {choices}, not {given!r}")
     return codes[spelled]
+
+
+def stated_types(arguments: dict[str, Any], *names: str) -> dict[str, int | None]:
+    """CANN's codes for the arguments that say what a tensor's bytes hold."""
+    narrow = ("float4_e2m1fn", "float4_e1m2", "float8_e8m0fnu", "float8_e5m2", "float8_e4m3fn", "hifloat8", "int4")
+    plain = ("int8", "uint8", "int32", "float16", "bfloat16", "float32")
+    return {x: None if arguments[x] is None else type_code(x, arguments[x], *narrow, *plain) for x in names}
 
 
 @cache

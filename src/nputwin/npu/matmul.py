@@ -7,14 +7,19 @@ import numpy as np
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.npu.calling import decoded, like
-from nputwin.npu.forwarding import forward, forward_arrays, type_code
+from nputwin.npu.forwarding import forward, forward_arrays, stated_types, type_code
+from nputwin.npu.kinds import Ints, Tensors, TypeCode
+from nputwin.npu.quantisers import as_bytes
 from nputwin.runtime.arrays import as_array
 
 __all__ = [
     "npu_grouped_matmul",
     "npu_grouped_matmul_swiglu_quant",
+    "npu_grouped_matmul_swiglu_quant_v2",
     "npu_mm_all_reduce_base",
     "npu_quant_matmul",
+    "npu_transpose_batchmatmul",
+    "npu_transpose_quant_batchmatmul",
     "npu_weight_quant_batchmatmul",
 ]
 
@@ -34,7 +39,7 @@ def npu_weight_quant_batchmatmul(
     bias: Any = None,
     antiquant_group_size: int = 0,
     inner_precise: int = 0,
-    weight_dtype: Any = None,
+    weight_dtype: TypeCode = None,
 ) -> Any:
     """`x @ ((weight + antiquant_offset) * antiquant_scale) + bias`; as int8 if there is a `quant_scale`."""
     return forward(npu_weight_quant_batchmatmul, "NPUWeightQuantBatchMatmulV2", locals())
@@ -48,17 +53,18 @@ def npu_quant_matmul(
     offset: Any = None,
     pertoken_scale: Any = None,
     bias: Any = None,
-    output_dtype: Any = None,
-    x1_dtype: Any = None,
-    x2_dtype: Any = None,
-    pertoken_scale_dtype: Any = None,
-    scale_dtype: Any = None,
-    group_sizes: Any = None,
+    output_dtype: TypeCode = None,
+    x1_dtype: TypeCode = None,
+    x2_dtype: TypeCode = None,
+    pertoken_scale_dtype: TypeCode = None,
+    scale_dtype: TypeCode = None,
+    group_sizes: Ints = None,
     y_scale: Any = None,
 ) -> Any:
-    """The exact product of int8 or packed int4 operands, scaled. The result is int8 by default."""
-    output_dtype = type_code("output_dtype", output_dtype, *_RESULT_TYPES)
-    return forward(npu_quant_matmul, "QuantBatchMatmul", locals(), output_dtype="dtype")
+    """The product of int8, packed int4, FP8 or packed FP4 operands, scaled. The result is int8 by default."""
+    output_dtype = type_code("output_dtype", output_dtype, *_RESULT_TYPES, "float32")
+    arguments = locals() | stated_types(locals(), "x1_dtype", "x2_dtype", "scale_dtype", "pertoken_scale_dtype")
+    return forward(npu_quant_matmul, "QuantBatchMatmul", arguments, output_dtype="dtype")
 
 
 def npu_mm_all_reduce_base(
@@ -77,14 +83,14 @@ def npu_mm_all_reduce_base(
     comm_quant_scale_2: Any = None,
     antiquant_group_size: int = 0,
     comm_turn: int = 0,
-    group_sizes: Any = None,
-    y_dtype: Any = None,
-    x1_dtype: Any = None,
-    x2_dtype: Any = None,
-    dequant_scale_dtype: Any = None,
-    pertoken_scale_dtype: Any = None,
+    group_sizes: Ints = None,
+    y_dtype: TypeCode = None,
+    x1_dtype: TypeCode = None,
+    x2_dtype: TypeCode = None,
+    dequant_scale_dtype: TypeCode = None,
+    pertoken_scale_dtype: TypeCode = None,
     comm_quant_mode: int = 0,
-    comm_mode: Any = None,
+    comm_mode: str | None = None,
 ) -> Any:
     """`x1 @ x2 + bias + x3`, in a world of one device."""
     return forward(npu_mm_all_reduce_base, "NPUMmAllReduceBase", locals(), comm_mode=None)
@@ -98,35 +104,35 @@ def npu_grouped_matmul_swiglu_quant(
 
 
 def npu_grouped_matmul(
-    x: Any,
-    weight: Any,
+    x: Tensors,
+    weight: Tensors,
     *,
-    bias: Any = None,
-    scale: Any = None,
-    offset: Any = None,
-    antiquant_scale: Any = None,
-    antiquant_offset: Any = None,
-    per_token_scale: Any = None,
+    bias: Tensors = None,
+    scale: Tensors = None,
+    offset: Tensors = None,
+    antiquant_scale: Tensors = None,
+    antiquant_offset: Tensors = None,
+    per_token_scale: Tensors = None,
     group_list: Any = None,
-    activation_input: Any = None,
-    activation_quant_scale: Any = None,
-    activation_quant_offset: Any = None,
+    activation_input: Tensors = None,
+    activation_quant_scale: Tensors = None,
+    activation_quant_offset: Tensors = None,
     split_item: int | None = 0,
     group_type: int | None = None,
     group_list_type: int | None = 0,
     act_type: int | None = 0,
-    tuning_config: Any = None,
-    output_dtype: Any = None,
-    x_dtype: Any = None,
-    weight_dtype: Any = None,
-    scale_dtype: Any = None,
-    per_token_scale_dtype: Any = None,
+    tuning_config: Ints = None,
+    output_dtype: TypeCode = None,
+    x_dtype: TypeCode = None,
+    weight_dtype: TypeCode = None,
+    scale_dtype: TypeCode = None,
+    per_token_scale_dtype: TypeCode = None,
 ) -> list[Any]:
     """A product for each group. Operands are lists, with one tensor for all groups or one for each.
 
     The result has a tensor for each weight if `split_item` is 0 or 1, and one tensor if it is 2 or 3.
     """
-    arguments = dict(locals())
+    arguments = locals() | stated_types(locals(), "x_dtype", "weight_dtype", "scale_dtype", "per_token_scale_dtype")
     is_joined = decoded("split_item", split_item or 0, {0: False, 1: False, 2: True, 3: True})
     if output_dtype is not None:
         arguments["output_dtype"] = type_code("output_dtype", output_dtype, *_RESULT_TYPES, "float32")
@@ -152,6 +158,79 @@ def npu_grouped_matmul(
     if is_joined and len({(y.shape[1:], y.dtype) for y in results}) > 1:
         raise InvalidInput("npu_grouped_matmul: results that are joined must have one width and type")
     return [like(x[0], y) for y in ([np.concatenate(results)] if is_joined else results)]
+
+
+def npu_grouped_matmul_swiglu_quant_v2(
+    x: Any,
+    weight: Tensors,
+    weight_scale: Tensors,
+    x_scale: Any,
+    group_list: Any,
+    *,
+    smooth_scale: Any = None,
+    weight_assist_matrix: Tensors = None,
+    bias: Any = None,
+    dequant_mode: int | None = 0,
+    dequant_dtype: TypeCode = 0,
+    quant_mode: int | None = 0,
+    quant_dtype: TypeCode = 1,
+    group_list_type: int | None = 0,
+    tuning_config: Ints = None,
+    x_dtype: TypeCode = None,
+    weight_dtype: TypeCode = None,
+    weight_scale_dtype: TypeCode = None,
+    x_scale_dtype: TypeCode = None,
+) -> tuple[Any, ...]:
+    """A grouped product, SwiGLU and dynamic quantisation, by rows or to an MX format: the codes and their scales."""
+    arguments = locals() | stated_types(locals(), "x_dtype", "weight_dtype")
+    arguments["quant_dtype"] = code = type_code(
+        "quant_dtype", quant_dtype, "int8", "float8_e5m2", "float8_e4m3fn", "float4_e2m1fn"
+    )
+    for name in ("weight", "weight_scale"):
+        parts = [as_array(part, name) for part in arguments[name]] if isinstance(arguments[name], list | tuple) else []
+        if len({(part.shape, part.dtype) for part in parts}) != 1:
+            raise InvalidInput(f"npu_grouped_matmul_swiglu_quant_v2: {name} must be a list of tensors of one type")
+        arguments[name] = parts[0] if len(parts) == 1 else np.stack(parts)
+    ignored = dict.fromkeys(("dequant_mode", "dequant_dtype", "tuning_config", "weight_scale_dtype", "x_scale_dtype"))
+    arrays = forward_arrays(npu_grouped_matmul_swiglu_quant_v2, "GroupedMatmulSwigluQuantV2", arguments, **ignored)
+    return as_bytes(x, arrays, code)
+
+
+def npu_transpose_batchmatmul(
+    input: Any,
+    weight: Any,
+    *,
+    bias: Any = None,
+    scale: Any = None,
+    perm_x1: Ints = None,
+    perm_x2: Ints = None,
+    perm_y: Ints = None,
+    batch_split_factor: int | None = 1,
+) -> Any:
+    """A batch of products of the permuted operands, as `[M, B, N]`."""
+    return forward(npu_transpose_batchmatmul, "TransposeBatchMatMul", locals(), input="x1", weight="x2")
+
+
+def npu_transpose_quant_batchmatmul(
+    x1: Any,
+    x2: Any,
+    dtype: TypeCode,
+    *,
+    bias: Any = None,
+    x1_scale: Any = None,
+    x2_scale: Any = None,
+    group_sizes: Ints = None,
+    perm_x1: Ints = None,
+    perm_x2: Ints = None,
+    perm_y: Ints = None,
+    batch_split_factor: int | None = 1,
+    x1_dtype: TypeCode = None,
+    x2_dtype: TypeCode = None,
+) -> Any:
+    """`npu_transpose_batchmatmul` of FP8 operands. The scales' types and shapes tell their groups."""
+    dtype = type_code("dtype", dtype, "float16", "bfloat16")
+    arguments = locals() | stated_types(locals(), "x1_dtype", "x2_dtype")
+    return forward(npu_transpose_quant_batchmatmul, "TransposeQuantBatchMatMul", arguments, group_sizes=None)
 
 
 def _entries(arguments: dict[str, Any], names: tuple[str, ...]) -> list[dict[str, Any]]:

@@ -1,8 +1,10 @@
 """Normalisation."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from nputwin.npu.forwarding import forward, type_code
+from nputwin.npu.kinds import TypeCode
 
 __all__ = [
     "npu_add_rms_norm",
@@ -38,7 +40,7 @@ def npu_add_rms_norm_quant(
     axis: int = -1,
     epsilon: float = 1e-6,
     div_mode: bool = True,
-    dst_type: Any = None,
+    dst_type: TypeCode = None,
 ) -> tuple[Any, ...]:
     """The normalised `x1 + x2` as int8 under each set of scales, then that sum."""
     dst_type = type_code("dst_type", dst_type, "int8")
@@ -54,8 +56,8 @@ def npu_add_rms_norm_dynamic_quant(
     smooth_scale2: Any = None,
     beta: Any = None,
     epsilon: float = 1e-6,
-    output_mask: Any = None,
-    y_dtype: Any = None,
+    output_mask: Sequence[bool] | None = None,
+    y_dtype: TypeCode = None,
 ) -> tuple[Any, ...]:
     """`(y1, y2, x, scale1, scale2)`: the normalised `x = x1 + x2`, quantised by rows after each smoothing factor."""
     y_dtype = type_code("y_dtype", y_dtype, "int8", "int4")

@@ -56,6 +56,7 @@ def details(row: Row, can_dump_more: bool = True) -> list[tuple[str, str]]:
     fault = row.fault
     assert fault is not None
     lines = [("tensor", f"{row.tensor!r}, {row.precision}{list(row.shape)}")]
+    lines += [("called at", row.source)] * bool(row.source)
     lines += [("likely cause", cause.text) for cause in fault.causes] or [("likely cause", "none of those tested")]
     if fault.wrong:
         lines.append(("wrong", f"{fault.wrong:,} of {counted(math.prod(row.shape), 'element')}"))
@@ -63,7 +64,8 @@ def details(row: Row, can_dump_more: bool = True) -> list[tuple[str, str]]:
         found = f"{list(worst.position)} is {worst.observed:.7g}, not {worst.expected:.7g} ± {worst.tolerance:.2g}"
         lines.append(("for example", found))
     if row.own is not None:
-        lines += [("own error", describe(row.own)), ("accumulated", describe(row.accumulated))]
+        errors = (("own error", row.own), ("accumulated", row.accumulated))
+        lines += [(heading, describe(metrics)) for heading, metrics in errors if metrics]
     if len(fault.span) > 1:
         lines.append(("suspects", listed(f"{node.label!r} ({node.qualified_type})" for node in fault.suspects)))
         step = "dump the outputs of these nodes too" if can_dump_more else "compare these nodes in the two models"

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from nputwin.npu.calling import decoded
+from nputwin.npu.kinds import TypeCode
 from nputwin.npu.vision.arguments import flags, integer_list, integers, reals, run
 
 __all__ = [
@@ -61,7 +62,7 @@ def npu_masked_fill_range(self: Any, start: Any, end: Any, value: Any, axis: int
     return run("npu_masked_fill_range", "NPUMaskedFillRange", inputs, **integers(axis=axis))
 
 
-def npu_format_cast(self: Any, acl_format: int, customize_dtype: Any = None, input_dtype: Any = None) -> Any:
+def npu_format_cast(self: Any, acl_format: int, customize_dtype: TypeCode = None, input_dtype: TypeCode = None) -> Any:
     """A copy: storage formats exist only on the device. The two types only choose the size of a format's blocks."""
     return run("npu_format_cast", "NPUFormatCast", {"self": self}, **integers(acl_format=acl_format))
 
@@ -77,7 +78,7 @@ def npu_sign_bits_pack(self: Any, size: int) -> Any:
     return run("npu_sign_bits_pack", "NPUSignBitsPack", {"self": self}, **integers(size=size))
 
 
-def npu_sign_bits_unpack(input: Any, size: int, dtype: Any) -> Any:
+def npu_sign_bits_unpack(input: Any, size: int, dtype: TypeCode) -> Any:
     """Each bit as 1 or -1, in `size` rows. `dtype` is PyTorch's or NumPy's float32 or float16."""
     code = decoded("dtype", np.dtype(dtype) if isinstance(dtype, type) else dtype, _SIGN_TYPES)
     return run("npu_sign_bits_unpack", "NPUSignBitsUnpack", {"input": input}, dtype=code, **integers(size=size))

@@ -1,10 +1,11 @@
 """Activations, gated units and rotary position embedding."""
 
-from nputwin.dialects.ascend.common import FLOATS, dialect, require_shape
-from nputwin.graph.dims import may_equal
+from nputwin.dialects.ascend.common import FLOATS, INDICES, dialect, require_shape
+from nputwin.formats import dtypes
+from nputwin.graph.dims import may_equal, product
 from nputwin.lang import functions as fn
 from nputwin.lang.checks import checked_axis, may_broadcast_to, may_end_with, require, require_choice, require_dtype
-from nputwin.lang.tensor import Tensor, round_to, widen
+from nputwin.lang.tensor import Tensor, cast, round_to, widen
 from nputwin.library import activations, rotary
 
 FAST_GELU_SLOPE = 1.702
@@ -95,3 +96,33 @@ def rotary_mul(x: Tensor, r1: Tensor, r2: Tensor, rotate: Tensor | None = None, 
         return round_to(rotary.rotate_pairs(widen(x), widen(r1), widen(r2), rotary_mode == "interleave"), x.dtype)
     require_shape(x.shape[-1:] * 2, "the shape [D, D], for x's last extent D", rotate=rotate)
     return round_to(widen(x) * widen(r1) + fn.matmul(widen(x), rotate) * widen(r2), x.dtype)
+
+
+@dialect.operator("ClippedSwiglu")
+def clipped_swiglu(
+    x: Tensor,
+    group_index: Tensor | None = None,
+    *,
+    dim: int = -1,
+    alpha: float = 1.702,
+    limit: float = 7.0,
+    bias: float = 1.0,
+    interleaved: bool = True,
+) -> Tensor:
+    """`a * sigmoid(alpha * a) * (b + bias)`, with a at most `limit` and b within it.
+
+    With the axes from `dim` on as one, a and b are its even and odd elements, or its halves. Rows past the sum of
+    `group_index` are zeros.
+
+    Source: Ascend/op-plugin: test/test_custom_ops/test_npu_clipped_swiglu.py
+    """
+    require_dtype(FLOATS, x=x)
+    require_dtype(INDICES, group_index=group_index)
+    halved, axis = gate_halves(x, dim, True)[0].shape, checked_axis(dim, x.rank, "dim", x=x)
+    rows = widen(x).reshape(product(x.shape[:axis]), product(x.shape[axis:]))
+    pairs = rows.reshape(rows.shape[0], rows.shape[1] // 2, 2)
+    a, b = (pairs[..., 0], pairs[..., 1]) if interleaved else gate_halves(rows, 1, True)
+    y = activations.silu(fn.minimum(a, limit), alpha) * (fn.clip(b, -limit, limit) + bias)
+    if group_index is not None:
+        y = fn.where(fn.arange(rows.shape[0])[:, None] < fn.reduce_sum(cast(group_index, dtypes.int64)), y, 0)
+    return round_to(y, x.dtype).reshape(*halved)

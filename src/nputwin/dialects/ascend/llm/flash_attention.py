@@ -1,16 +1,20 @@
 """Flash attention, for a prompt and for one step of decoding."""
 
-import math
-
 from nputwin.dialects.ascend.common import (
     FLOATS,
-    INDICES,
-    as_float,
     dialect,
-    plus,
     require_absent,
     require_rank,
-    require_shape,
+)
+from nputwin.dialects.ascend.llm.heads import (
+    MASKS,
+    attend,
+    key_heads_of,
+    merge_heads,
+    pages,
+    real_cache,
+    split_heads,
+    without_padding,
 )
 from nputwin.dialects.ascend.llm.visibility import (
     Visible,
@@ -21,78 +25,17 @@ from nputwin.dialects.ascend.llm.visibility import (
     outside_cache,
 )
 from nputwin.formats import dtypes
-from nputwin.graph.dims import Dim, may_be_at_most, may_equal
+from nputwin.graph.dims import may_equal
 from nputwin.lang import functions as fn
-from nputwin.lang.checks import may_broadcast_to, require, require_choice, require_dtype
-from nputwin.lang.tensor import Tensor, cast, round_to, widen
-from nputwin.library.attention import add_mask, keep_keys_between, masked_softmax, qk_scores, weighted_values
+from nputwin.lang.checks import require, require_choice, require_dtype
+from nputwin.lang.tensor import Tensor, round_to
 
-_SHAPES = {"BSH": "[B, S, N * D]", "BSND": "[B, S, N, D]", "BNSD": "[B, N, S, D]", "TND": "[T, N, D]"}
-_MASKS = (dtypes.bool_, dtypes.int8, dtypes.uint8)
 _QUANTISED = "is refused: upstream only outlines quantised attention"
-
-
-def _split_heads(name: str, x: Tensor, layout: str, heads: int) -> Tensor:
-    """x as `[B, N, S, D]`."""
-    fits = x.rank == len(layout) and (
-        may_equal(x.shape[2] % heads, 0) if layout == "BSH" else may_equal(x.shape[layout.index("N")], heads)
-    )
-    require(fits, f"in the layout {layout}, {name} must be {_SHAPES[layout]}", **{name: x}, N=heads)
-    if layout == "BSH":
-        x = x.reshape(*x.shape[:2], heads, x.shape[2] // heads)
-    return x if layout == "BNSD" else (x[None] if layout == "TND" else x).transpose(0, 2, 1, 3)
-
-
-def _merge_heads(y: Tensor, layout: str) -> Tensor:
-    if layout == "BNSD":
-        return y
-    batch, heads, length, depth = y.shape
-    y = y.transpose(0, 2, 1, 3)
-    return y.reshape(batch, length, heads * depth) if layout == "BSH" else y[0] if layout == "TND" else y
-
-
-def _key_heads(num_heads: int, num_key_value_heads: int) -> int:
-    heads = num_key_value_heads or num_heads
-    fits = num_heads >= 1 and heads >= 1 and num_heads % heads == 0
-    rule = "num_heads must be positive, and num_key_value_heads must be 0 or divide it"
-    require(fits, rule, num_heads=num_heads, num_key_value_heads=num_key_value_heads)
-    return heads
-
-
-def _for_scores(name: str, x: Tensor, shape: tuple[Dim, ...]) -> Tensor:
-    """A mask or a shift of rank 4, cut to the scores where it is padded."""
-    fits = x.rank == 4 and may_broadcast_to(x.shape[:2], shape[:2]) and all(map(may_be_at_most, shape[2:], x.shape[2:]))
-    require(fits, f"{name} must cover the scores [B, N, Sq, Skv]", **{name: x}, scores=list(shape))
-    return fn.narrow(fn.narrow(x, 2, 0, shape[2]), 3, 0, shape[3]).broadcast_to(shape)
-
-
-def _attend(
-    q: Tensor, k: Tensor, v: Tensor, scale: float, shift: Tensor | None, mask: Tensor | None, visible: Visible
-) -> Tensor:
-    """Attention over `[B, N, S, D]`, in the wide type. A row in which every key is hidden gives zeros."""
-    (batch, _, _, depth), (_, key_heads, keys, _) = q.shape, k.shape
-    require_shape((batch, key_heads, keys, depth), "the query's batch and head size", key=k)
-    require_shape((batch, key_heads, keys, v.shape[3]), "the key's batch and length", value=v)
-    require_dtype(FLOATS, pse_shift=shift)
-    require_dtype(_MASKS, atten_mask=mask)
-    scores = qk_scores(widen(q), k, scale)
-    scores = plus(scores, None if shift is None else _for_scores("pse_shift", shift, scores.shape))
-    if mask is not None:
-        scores = add_mask(scores, fn.equal(_for_scores("atten_mask", mask, scores.shape), 0))
-    for hidden in visible.hidden:
-        scores = fn.where(hidden, -math.inf, scores)
-    weights = masked_softmax(keep_keys_between(scores, visible.first, visible.last))
-    return weighted_values(weights, k, v, visible.last)
 
 
 def _shift_and_mask(fourth: Tensor | None, fifth: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
     """Some exporters leave out the slot of `pse_shift`. A shift holds floats, so a mask in its place is unambiguous."""
-    return (None, fourth) if fifth is None and fourth is not None and fourth.dtype in _MASKS else (fourth, fifth)
-
-
-def _without_padding(v: Tensor, padding: Tensor) -> Tensor:
-    """A cache may hold NaN past its length, which a weight of zero would not remove."""
-    return fn.where(padding.transpose(0, 1, 3, 2), 0, v)
+    return (None, fourth) if fifth is None and fourth is not None and fourth.dtype in MASKS else (fourth, fifth)
 
 
 @dialect.operator("NPUPromptFlashAttention")
@@ -131,13 +74,13 @@ def prompt_flash_attention(
     """
     scales = {"deq_scale1": deq_scale1, "quant_scale1": quant_scale1, "deq_scale2": deq_scale2}
     require_absent(_QUANTISED, **scales, quant_scale2=quant_scale2, quant_offset2=quant_offset2)
-    require_choice((*_SHAPES, "BNSD_BSND"), input_layout=input_layout)
+    require_choice(("BSH", "BSND", "BNSD", "TND", "BNSD_BSND"), input_layout=input_layout)
     require_choice(range(5), sparse_mode=sparse_mode)
     require_dtype(FLOATS, query=query)
     require_dtype([query.dtype], key=key, value=value)
-    layouts, key_heads = input_layout.split("_"), _key_heads(num_heads, num_key_value_heads)
-    q = _split_heads("query", query, layouts[0], num_heads)
-    k, v = (_split_heads(name, x, layouts[0], key_heads) for name, x in (("key", key), ("value", value)))
+    layouts, key_heads = input_layout.split("_"), key_heads_of(num_heads, num_key_value_heads)
+    q = split_heads("query", query, layouts[0], num_heads)
+    k, v = (split_heads(name, x, layouts[0], key_heads) for name, x in (("key", key), ("value", value)))
     pse_shift, atten_mask = _shift_and_mask(pse_shift, atten_mask)
     mask = atten_mask if sparse_mode < 2 else None
     lengths = actual_seq_lengths, actual_seq_lengths_kv
@@ -146,13 +89,13 @@ def prompt_flash_attention(
         visible, from_start, from_end = in_packed(*lengths, q.shape[2], k.shape[2])
     else:
         visible, from_start, from_end = in_padded(*lengths, q.shape[0], q.shape[2], k.shape[2])
-        v = v if actual_seq_lengths_kv is None else _without_padding(v, visible.hidden[-1])
+        v = v if actual_seq_lengths_kv is None else without_padding(v, visible.hidden[-1])
     if sparse_mode >= 2 or (sparse_mode == 0 and mask is not None):
         before, after = (None, 0) if sparse_mode in (2, 3) else (pre_tokens, next_tokens)
         visible = in_band(visible, from_end if sparse_mode >= 3 else from_start, before, after)
     if mask is not None and mask.rank in (2, 3):
         mask = mask[None, None] if mask.rank == 2 else mask[:, None]
-    return _merge_heads(round_to(_attend(q, k, v, scale_value, pse_shift, mask, visible), query.dtype), layouts[-1])
+    return merge_heads(round_to(attend(q, k, v, scale_value, pse_shift, mask, visible), query.dtype), layouts[-1])
 
 
 @dialect.operator("NPUIncreFlashAttention")
@@ -194,11 +137,11 @@ def incre_flash_attention(
     require_choice(("BSH", "BSND", "BNSD"), input_layout=input_layout)
     require_dtype(FLOATS, query=query, antiquant_scale=antiquant_scale, antiquant_offset=antiquant_offset)
     require_dtype([query.dtype if antiquant_scale is None else dtypes.int8], key=key, value=value)
-    key_heads = _key_heads(num_heads, num_key_value_heads)
-    q = _split_heads("query", query, input_layout, num_heads)
+    key_heads = key_heads_of(num_heads, num_key_value_heads)
+    q = split_heads("query", query, input_layout, num_heads)
     require(may_equal(q.shape[2], 1), "the query must have one step", query=query, input_layout=input_layout)
     layout = input_layout if block_table is None else "BSH" if key.rank == 3 else "BNSD"
-    k, v = (_split_heads(name, x, layout, key_heads) for name, x in (("key", key), ("value", value)))
+    k, v = (split_heads(name, x, layout, key_heads) for name, x in (("key", key), ("value", value)))
     pse_shift, atten_mask = _shift_and_mask(pse_shift, atten_mask)
     hidden = []
     if actual_seq_lengths is None:
@@ -209,39 +152,16 @@ def incre_flash_attention(
         lengths = checked_lengths("actual_seq_lengths", actual_seq_lengths, q.shape[0], extent)
         if block_table is not None:
             require_absent("is not for a paged cache", kv_padding_size=kv_padding_size)
-            k, v = (_pages(cache, block_table, lengths, q.shape[0], block_size) for cache in (k, v))
+            k, v = (pages(cache, block_table, lengths, q.shape[0], block_size) for cache in (k, v))
         hidden.append(outside_cache(extent, lengths, kv_padding_size))
     if antiquant_scale is None:
         require_absent("needs antiquant_scale", antiquant_offset=antiquant_offset)
     else:
-        k, v = (_real_cache(x, half, antiquant_scale, antiquant_offset) for half, x in enumerate((k, v)))
-    v = _without_padding(v, hidden[0]) if hidden else v
+        k, v = (real_cache(x, half, antiquant_scale, antiquant_offset) for half, x in enumerate((k, v)))
+    v = without_padding(v, hidden[0]) if hidden else v
     if atten_mask is not None and atten_mask.rank in (2, 3):
         atten_mask = fn.unsqueeze(atten_mask, *range(1, 5 - atten_mask.rank))
-    return _merge_heads(
-        round_to(_attend(q, k, v, scale_value, pse_shift, atten_mask, Visible(hidden=tuple(hidden))), query.dtype),
+    return merge_heads(
+        round_to(attend(q, k, v, scale_value, pse_shift, atten_mask, Visible(hidden=tuple(hidden))), query.dtype),
         input_layout,
     )
-
-
-def _pages(cache: Tensor, table: Tensor, lengths: Tensor, batch: Dim, block_size: int) -> Tensor:
-    """Each batch's pages of `[pages, N, block_size, D]` in order, as `[B, N, S, D]`."""
-    require_dtype(INDICES, block_table=table)
-    require_shape((batch, table.shape[1]), "a row for each batch", block_table=table)
-    _, heads, size, depth = cache.shape
-    require(may_equal(size, block_size), "block_size must be the length of a page", block_size=block_size, page=size)
-    # Entries past a sequence's end may hold anything.
-    used = fn.where(fn.arange(table.shape[1]) * block_size < lengths[:, 0, 0], cast(table, dtypes.int64), 0)
-    used = fn.checked(used, (used >= 0) & (used < cache.shape[0]), "block_table must name pages of the cache")
-    return fn.gather(cache, used).transpose(0, 2, 1, 3, 4).reshape(batch, heads, table.shape[1] * size, depth)
-
-
-def _real_cache(cache: Tensor, half: int, scale: Tensor, offset: Tensor | None) -> Tensor:
-    _, heads, _, depth = cache.shape
-    per_tensor = may_equal(scale.size, 2) and scale.rank == 1
-    fits = scale.rank >= 1 and may_equal(scale.shape[0], 2) and (per_tensor or may_equal(scale.size, 2 * heads * depth))
-    require(fits, "antiquant_scale must be [2], or [2, ...] with N * D entries in each half", antiquant_scale=scale)
-    require_shape(scale.shape, "antiquant_scale's shape", antiquant_offset=offset)
-    shape = () if per_tensor else (heads, 1, depth)
-    shift = None if offset is None else offset[half].reshape(*shape)
-    return plus(as_float(cache), shift) * widen(scale[half].reshape(*shape))

@@ -13,6 +13,7 @@ from nputwin.dialects.ascend.common import (
     require_shape,
 )
 from nputwin.dialects.ascend.quant.parameters import integer_type, quantise, quantise_rows
+from nputwin.dialects.ascend.quant.quantisers import dynamic_mx_quant
 from nputwin.formats import dtypes
 from nputwin.graph.dims import may_equal, product
 from nputwin.lang import functions as fn
@@ -203,3 +204,29 @@ def normalize_batch(x: Tensor, seq_len: Tensor, *, normalize_type: int = 0) -> T
     centred = wide - fn.reduce_sum(fn.where(counted, wide, 0), axes, keepdims=True) / count
     variance = fn.reduce_sum(fn.where(counted, centred * centred, 0), axes, keepdims=True) / (count - 1)
     return round_to(centred / (fn.sqrt(variance) + 1e-5), x.dtype)
+
+
+@dialect.operator("RmsNormDynamicMxQuant", outputs=("y", "mxscale", "rstd", "x"))
+def rms_norm_dynamic_mx_quant(
+    x: Tensor,
+    gamma: Tensor,
+    beta: Tensor | None = None,
+    x2: Tensor | None = None,
+    *,
+    epsilon: float = 1e-6,
+    scale_alg: int = 0,
+    round_mode: str = "rint",
+    dst_type: int = 40,
+) -> tuple[Tensor, ...]:
+    """`DynamicMxQuant` of `NPURmsNorm` plus beta, rounded to x's type. With `x2`, x is first replaced by their sum.
+
+    Source: Ascend/op-plugin: test/test_custom_ops/test_npu_add_rms_norm_dynamic_mx_quant.py
+    Inferred: the rounding between the two steps.
+    """
+    x = x if x2 is None else _residual(x, x2)
+    y, rstd = _rms_norm(x, gamma, beta, epsilon)
+    return (
+        *dynamic_mx_quant(round_to(y, x.dtype), round_mode=round_mode, dst_type=dst_type, scale_alg=scale_alg),
+        rstd,
+        x,
+    )

@@ -48,6 +48,15 @@ def in_packed(ends: Tensor | None, key_ends: Tensor | None, queries: Dim, keys: 
     return Visible(start, end - 1), place - row_start + start, place - row_end + end
 
 
+def in_pages(ends: Tensor, lengths: Tensor, queries: Dim, extent: Dim) -> tuple[Visible, Tensor, Tensor]:
+    """The same where each sequence's keys start a multiple of `extent` on, and `lengths` has one entry for each."""
+    rows = row_groups(ends, (queries,), CUMULATIVE, "actual_seq_lengths")
+    row_start, row_end, length = (fn.gather(x, rows.runs) for x in (rows.ends - rows.counts, rows.ends, lengths))
+    place, start = fn.arange(queries)[:, None], rows.runs * extent
+    last = fn.where(rows.covered, start + length - 1, -1)
+    return Visible(start, last), place - row_start + start, place - row_end + start + length
+
+
 def in_padded(
     lengths: Tensor | None, key_lengths: Tensor | None, batch: Dim, queries: Dim, keys: Dim
 ) -> tuple[Visible, Tensor, Tensor]:

@@ -13,7 +13,8 @@ from nputwin.dialects.ascend.common import (
     require_shape,
 )
 from nputwin.dialects.ascend.llm.activations import FAST_GELU_SLOPE, gate_halves
-from nputwin.dialects.ascend.quant.matmul import INTEGER_OPERANDS, real_weights, requantised, stored
+from nputwin.dialects.ascend.quant.float_operands import as_stated, is_mx, is_narrow_float, mx_values
+from nputwin.dialects.ascend.quant.matmul import FLOAT_RESULTS, INTEGER_OPERANDS, real_weights, requantised, stored
 from nputwin.dialects.ascend.quant.parameters import (
     CUMULATIVE,
     PACKED_SCALES,
@@ -24,8 +25,10 @@ from nputwin.dialects.ascend.quant.parameters import (
     run_at,
     running_total,
     unpack_nibbles,
+    unpack_scale,
     unpack_weights,
 )
+from nputwin.dialects.ascend.quant.quantisers import dynamic_mx_quant, dynamic_quant
 from nputwin.formats import dtypes
 from nputwin.graph import dims
 from nputwin.graph.dims import may_equal
@@ -42,6 +45,8 @@ _ACTIVATIONS: dict[int, Callable[[Tensor], Tensor]] = {
     5: activations.silu,
 }
 _UNGROUPED, _BY_ROWS, _BY_DEPTH = -1, 0, 2
+_E8M0, _MX = 37, 2
+"""The code of a type, and that of a `quant_mode`."""
 
 
 def _multiply(x: Tensor, weights: Tensor) -> Tensor:
@@ -92,11 +97,15 @@ def grouped_matmul(
     group_list_type: int = 0,
     act_type: int = 0,
     dtype: int | None = None,
+    x_dtype: int | None = None,
+    weight_dtype: int | None = None,
+    scale_dtype: int | None = None,
+    per_token_scale_dtype: int | None = None,
 ) -> Tensor:
     """`x @ weight[g] + bias[g]` for each group g of rows, in floats or quantised; then an activation.
 
     `group_type` -1 is one plain product, and 2 groups along K into `[G, M, N]`. `group_list_type` is 0 for ends, 1 for
-    counts and 2 for pairs of id and count.
+    counts and 2 for pairs of id and count. FP8 and FP4 operands and their scales are as in `QuantBatchMatmul`.
 
     Source: Ascend/op-plugin: docs/zh/custom_APIs/torch_npu/torch_npu-npu_grouped_matmul.md
     Inferred: rows past the last group give zeros, and an int32 result is not scaled.
@@ -106,6 +115,20 @@ def grouped_matmul(
     require_choice(range(3), group_list_type=group_list_type)
     require_choice(_ACTIVATIONS, act_type=act_type)
     require_absent("is refused: upstream supports none", offset=offset)
+    require(x.rank >= 2, "x must have at least two axes", x=x)
+    x = as_stated(x, x_dtype)
+    weight = as_stated(weight, weight_dtype, x.shape[-1])
+    if is_narrow_float(weight):
+        require(group_list is not None and group_type == _BY_ROWS, "FP8 and FP4 weights need groups of rows")
+        require_absent("is only for integer weights", antiquant_offset=antiquant_offset)
+        assert group_list is not None
+        rows = _groups_of(x, weight, group_list, group_list_type)
+        scale = _stated(antiquant_scale if scale is None else scale, scale_dtype)
+        y = _float_groups(x, weight, _stated(per_token_scale, per_token_scale_dtype), scale, rows)
+        require_dtype(FLOATS, bias=bias)
+        require_choice((*FLOAT_RESULTS, *[None] * (x.dtype in FLOATS)), dtype=dtype)
+        y = _ACTIVATIONS[act_type](plus(y, _per_column("bias", bias, y, rows)))
+        return round_to(fn.where(rows.covered, y, 0), x.dtype if dtype is None else CANN_DTYPES[dtype])
     require_dtype((*FLOATS, *INTEGER_OPERANDS), x=x)
     antiquant = {"antiquant_scale": antiquant_scale, "antiquant_offset": antiquant_offset}
     require_dtype(FLOATS, per_token_scale=per_token_scale, **antiquant)
@@ -117,10 +140,9 @@ def grouped_matmul(
         require(dtype is None or CANN_DTYPES.get(dtype) is x.dtype, "a float x gives its own type", x=x, dtype=dtype)
     else:
         require_absent("is only for a float x", **antiquant)
-        require_choice((None, 1, 2, 3, 27), dtype=dtype)
+        require_choice((None, 2, 3, *FLOAT_RESULTS), dtype=dtype)
     fits = (group_list is None) == (group_type == _UNGROUPED)
     require(fits, "group_list must be given unless group_type is -1, and only then", group_type=group_type)
-    require(x.rank >= 2, "x must have at least two axes", x=x)
     x = unpack_nibbles(x)
     weight = unpack_weights(weight, x.shape[-1])
     if group_list is not None and group_type == _BY_DEPTH:
@@ -144,6 +166,34 @@ def grouped_matmul(
         y = plus(y, bias) if scale is None else requantised(y, scale, None, token_scale, bias)
         y = stored(_ACTIVATIONS[act_type](y), x.dtype if dtype is None else CANN_DTYPES[dtype])
     return y if groups is None else fn.where(groups.covered, y, 0)
+
+
+def _stated(scale: Tensor | None, code: int | None) -> Tensor | None:
+    """A scale of bytes can only be E8M0."""
+    return None if scale is None else as_stated(scale, _E8M0 if scale.dtype is dtypes.uint8 else code)
+
+
+def _float_groups(
+    x: Tensor, weight: Tensor, token_scale: Tensor | None, scale: Tensor | None, groups: RowGroups
+) -> Tensor:
+    """The wide floats for FP8 or FP4 weights."""
+    require(x.dtype.is_float and scale is not None, "FP8 and FP4 weights need a float x, and a scale", x=x)
+    assert scale is not None
+    if token_scale is not None:
+        is_by_row = not is_mx(token_scale)
+        x = (
+            widen(x) * widen(along("per_token_scale", token_scale, x, 0))
+            if is_by_row
+            else mx_values("per_token_scale", x, token_scale, -1)
+        )
+    if is_mx(scale):
+        return _multiply_groups(
+            x, groups, lambda ids: mx_values("scale", fn.gather(weight, ids), fn.gather(scale, ids), -2)
+        )
+    y = _multiply_groups(x, groups, lambda ids: widen(fn.gather(weight, ids)))
+    factors = _per_column("scale", scale, y, groups)
+    assert factors is not None
+    return y * unpack_scale(factors)
 
 
 def _per_column(name: str, table: Tensor | None, y: Tensor, groups: RowGroups | None) -> Tensor | None:
@@ -215,3 +265,30 @@ def grouped_matmul_swiglu_quant(
     gate, other = gate_halves(values, -1, activate_left=True)
     y, scale = quantise_rows(fn.where(groups.covered, activations.silu(gate) * other, 0), dtypes.int8)
     return y, scale, fn.full(scale.shape, 0, dtypes.float32)
+
+
+@dialect.operator("GroupedMatmulSwigluQuantV2", outputs=("y", "scale"))
+def grouped_matmul_swiglu_quant_v2(
+    x: Tensor,
+    weight: Tensor,
+    weight_scale: Tensor,
+    x_scale: Tensor,
+    group_list: Tensor,
+    *,
+    quant_mode: int = 0,
+    quant_dtype: int = 2,
+    group_list_type: int = 0,
+    x_dtype: int | None = None,
+    weight_dtype: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """`GroupedMatmul` in float32, then `SwiGlu`, then `NPUDynamicQuant`, or `DynamicMxQuant` if `quant_mode` is 2.
+
+    Source: Ascend/op-plugin: test/test_custom_ops/test_npu_grouped_matmul_swiglu_quant_v2.py
+    Refused: the function's `smooth_scale`, `weight_assist_matrix` and `bias`, and scales for groups of integers.
+    """
+    require_choice((0, _MX), quant_mode=quant_mode)
+    stated = {"x_dtype": x_dtype, "weight_dtype": weight_dtype, "group_list_type": group_list_type}
+    values = grouped_matmul(x, weight, None, weight_scale, None, None, None, group_list, x_scale, dtype=0, **stated)  # type: ignore[arg-type]
+    gate, other = gate_halves(values, -1, activate_left=True)
+    y = activations.silu(gate) * other
+    return dynamic_mx_quant(y, dst_type=quant_dtype) if quant_mode == _MX else dynamic_quant(y, dst_type=quant_dtype)

@@ -1,5 +1,7 @@
 """Matrix products with quantised weights or activations."""
 
+from collections.abc import Sequence
+
 from nputwin.dialects.ascend.common import (
     CANN_DTYPES,
     FLOATS,
@@ -10,6 +12,7 @@ from nputwin.dialects.ascend.common import (
     require_rank,
     require_shape,
 )
+from nputwin.dialects.ascend.quant.float_operands import as_stated, block_values, is_mx, is_narrow_float, mx_values
 from nputwin.dialects.ascend.quant.parameters import (
     PACKED_OFFSET_SHIFT,
     PACKED_SCALES,
@@ -28,6 +31,7 @@ from nputwin.lang.tensor import Tensor, cast, round_to, widen
 
 INTEGER_OPERANDS = (dtypes.int8, dtypes.int4, dtypes.int32)
 """An int32 operand holds eight int4 along its last axis, or along K if it is a transposed weight."""
+FLOAT_RESULTS = (0, 1, 27)
 
 
 def real_weights(weight: Tensor, scale: Tensor, offset: Tensor | None, group_size: int) -> Tensor:
@@ -81,6 +85,26 @@ def requantised(
     return plus(y, offset, bias)
 
 
+def float_product(
+    x1: Tensor, x2: Tensor, token_scale: Tensor | None, scale: Tensor, group_sizes: Sequence[int] = ()
+) -> Tensor:
+    """The wide floats for FP8 or FP4 operands."""
+    require(is_narrow_float(x2), "with an FP8 or FP4 x1, x2 must be one too", x1=x1, x2=x2)
+    require(is_mx(scale) == is_mx(token_scale), "both scales must be E8M0, or neither", scale=scale, other=token_scale)
+    if token_scale is not None and is_mx(scale):
+        return fn.matmul(mx_values("x1's scale", x1, token_scale, -1), mx_values("scale", x2, scale, -2))
+    require_dtype(FLOATS, pertoken_scale=token_scale)
+    require_dtype((*FLOATS, *PACKED_SCALES), scale=scale)
+    if token_scale is not None and any(group_sizes):
+        require(len(group_sizes) == 3, "group_sizes must be [M, N, K]", group_sizes=group_sizes)
+        rows, columns, depth = group_sizes
+        a = block_values("pertoken_scale", x1, token_scale, (rows, depth))
+        return fn.matmul(a, block_values("scale", x2, scale, (depth, columns)))
+    y = fn.matmul(widen(x1), widen(x2))
+    y = y * unpack_scale(along("scale", scale, y))
+    return y if token_scale is None else y * widen(along("pertoken_scale", token_scale, y, -2))
+
+
 def stored(y: Tensor, dtype: DType) -> Tensor:
     return round_to(y, dtype) if dtype.is_float else quantise(y, dtype, "rint")
 
@@ -127,21 +151,37 @@ def quant_matmul(
     pertoken_scale: Tensor | None = None,
     *,
     dtype: int = 2,
+    x1_dtype: int | None = None,
+    x2_dtype: int | None = None,
+    scale_dtype: int | None = None,
+    pertoken_scale_dtype: int | None = None,
+    group_sizes: Sequence[int] = (),
 ) -> Tensor:
     """`(x1 @ x2 + bias) * scale * pertoken_scale + offset`, exact up to the scaling; a float bias is added last.
 
     The operands are int8, or int4 packed in int32. `dtype` is int8 (2), float16 (1), bfloat16 (27) or int32 (3).
+    They may also be FP8 or FP4 with a float result. Then both scales may be E8M0, for each 32 terms, or floats for the
+    blocks of `group_sizes` `[M, N, K]`. The other `_dtype` attributes say what a tensor of bytes holds.
 
     Source: Ascend/op-plugin: docs/zh/custom_APIs/torch_npu/torch_npu-npu_quant_matmul.md
     Inferred: an int32 result is not scaled. A float32 scale keeps all its bits, where the device may keep 19.
-    Refused: scales for groups or blocks, and FP8 and FP4 operands.
+    Refused: scales for groups of integers.
     """
+    require(x1.rank >= 2 and x2.rank >= 2, "x1 and x2 must have at least two axes", x1=x1, x2=x2)
+    if is_narrow_float(x1 := as_stated(x1, x1_dtype)):
+        require_absent("is only for integers", offset=offset)
+        require_choice(FLOAT_RESULTS, dtype=dtype)
+        token_scale = None if pertoken_scale is None else as_stated(pertoken_scale, pertoken_scale_dtype)
+        y = float_product(
+            x1, as_stated(x2, x2_dtype, x1.shape[-1]), token_scale, as_stated(scale, scale_dtype), group_sizes
+        )
+        return round_to(plus(y, _float_bias(bias, y)), CANN_DTYPES[dtype])
+    require(not any(group_sizes), "group_sizes is only for FP8 and FP4", group_sizes=group_sizes)
     require_dtype(INTEGER_OPERANDS, x1=x1, x2=x2)
     require_dtype((*FLOATS, *PACKED_SCALES), scale=scale)
     require_dtype(FLOATS, offset=offset, pertoken_scale=pertoken_scale)
     require_dtype((dtypes.int32, *FLOATS), bias=bias)
     require_choice((1, 2, 3, 27), dtype=dtype)
-    require(x1.rank >= 2 and x2.rank >= 2, "x1 and x2 must have at least two axes", x1=x1, x2=x2)
     x1 = unpack_nibbles(x1)
     sums = fn.integer_matmul(x1, unpack_weights(x2, x1.shape[-1]))
     require(bias is None or may_broadcast_to(bias.shape, sums.shape), "bias must broadcast to y", bias=bias, y=sums)

@@ -155,6 +155,6 @@ def quantise(x: Tensor, dtype: DType, rounding: Rounding) -> Tensor:
 
 
 def quantise_rows(x: Tensor, dtype: DType) -> tuple[Tensor, Tensor]:
-    """Symmetric dynamic quantisation to an integer type: the codes, with int4 packed, and each row's float32 scale."""
+    """Symmetric dynamic quantisation: the codes, with int4 packed, and each row's float32 scale."""
     y, scale = dynamic_scale(x, dtype)
     return pack_nibbles(quantise(y, dtype, "rint")), fn.squeeze(cast(scale, dtypes.float32), -1)

@@ -28,6 +28,7 @@ from nputwin.lang.checks import checked_axis, require, require_choice, require_d
 from nputwin.lang.tensor import Tensor, broadcast_shape, cast, round_to, widen
 from nputwin.library import spatial
 
+FP8_CODES = (35, 36)
 _MANTISSA_BITS = 23
 _NAN_EXPONENT = 255
 
@@ -49,12 +50,13 @@ def dynamic_quant(
     """Quantise each row of `x * smooth_scales` to int8, with `scale = max|row| / 127`.
 
     `group_index` holds cumulative row ends, and picks a row of `smooth_scales`. A `dst_type` of 3 or 29 is int4, eight
-    to an int32.
+    to an int32. For FP8 (35, 36), the format's largest value takes the place of 127.
 
     Source: Ascend/op-plugin: docs/zh/custom_APIs/torch_npu/torch_npu-npu_dynamic_quant.md
     Inferred: a row of zeros gives zero codes and the scale 0.
     """
-    return quantise_rows(_smoothed(x, smooth_scales, group_index), integer_type(dst_type))
+    dtype = CANN_DTYPES[dst_type] if dst_type in FP8_CODES else integer_type(dst_type)
+    return quantise_rows(_smoothed(x, smooth_scales, group_index), dtype)
 
 
 @dialect.operator("NPUDynamicQuantV2", outputs=("y", "scale", "offset"))
