@@ -6,7 +6,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
 
 
-class _Samples(quantization.CalibrationDataReader):
+class Samples(quantization.CalibrationDataReader):
     def __init__(self, feeds):
         self.feeds = iter(feeds)
 
@@ -29,4 +29,4 @@ def convert(source, target, form, feeds, activations="QUInt8"):
             "quant_format": quantization.QuantFormat[form],
             "activation_type": quantization.QuantType[activations],
         }
-        quantization.quantize_static(model, target, _Samples(feeds), per_channel=True, **options)
+        quantization.quantize_static(model, target, Samples(feeds), per_channel=True, **options)

@@ -1,13 +1,13 @@
 """`nputwin compare`."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, NoReturn
 
 import typer
 
-from nputwin.cli import options, samples
+from nputwin.cli import options
+from nputwin.cli.compare_samples import Job, compare_samples, precision_of
 from nputwin.cli.inputs import read_inputs
 from nputwin.cli.options import Storage
 from nputwin.cli.output import print_json, print_table, printable, tracked
@@ -17,17 +17,11 @@ from nputwin.compare.interpreter import Stepper
 from nputwin.compare.prediction import keep_dtype_list, predict
 from nputwin.compare.report import page, wording
 from nputwin.compare.results import Prediction, Result, Row
-from nputwin.compare.sources.dumps import atc
-from nputwin.compare.sources.dumps.names import Names
-from nputwin.compare.sources.dumps.stored import reading
 from nputwin.compare.sources.observations import gather_inputs
-from nputwin.datasets.samples import Sample, Summary, file_digests, model_digest
 from nputwin.dialects.plugins import load_plugins
 from nputwin.dialects.readers import ModelFile, read_model
 from nputwin.errors import InvalidInput
-from nputwin.files import create, json_bytes, write_files
-from nputwin.formats.dtypes import as_dtype
-from nputwin.formats.precision import Precision
+from nputwin.files import write_files
 
 _MOST_ROWS = 10
 
@@ -53,47 +47,6 @@ KeepDtype = Annotated[
 Output = Annotated[
     Path | None, typer.Option("--output", "-o", metavar="DIR", help="With --samples: where to keep the results.")
 ]
-
-
-@dataclass(frozen=True)
-class _Job:
-    shared: Shared
-    against: str | None
-    """A runtime, or a second model's absolute path. With None, each sample is a dump."""
-    storage: Storage | None
-    saturate: bool
-    atc_graph: Path | None
-
-    def identity(self) -> object:
-        other = self.against
-        if other is not None and other not in api.RUNTIMES:
-            other = model_digest(read_model(other))
-        atc_graph = self.atc_graph and file_digests(self.atc_graph)
-        return ["compare", self.shared.identity(), other, self.storage, self.saturate, atc_graph]
-
-    def load(self) -> samples.Work:
-        precision = _precision(self.storage, self.saturate)
-        api.check_options(self.against or "", precision, self.atc_graph, self.against is None)
-        load_plugins(self.shared.plugins)
-        stepper = Stepper(read_model(self.shared.model))
-        given = self.shared.given(stepper.graph)
-        if self.atc_graph is not None:  # a bad one is one error
-            with reading(self.atc_graph):
-                atc.AtcGraph(self.atc_graph, Names(stepper.graph))
-
-        def work(sample: Sample, folder: Path) -> Summary:
-            against = self.against or str(sample.path)
-            inputs = given if self.against is None else self.shared.with_sample(sample.path, stepper.graph, given)
-            result = api.prepare(stepper, against, inputs, precision, self.atc_graph).run(against)
-            whole = result.as_json()
-            create(folder / "result.json", json_bytes(whole, 2))
-            return {"first_fault": whole["first_fault"], "verdict": wording.headline(result)}
-
-        return work
-
-
-def _precision(storage: Storage | None, saturate: bool) -> Precision:
-    return Precision(storage=None if storage is None else as_dtype(storage.value), saturate=saturate)
 
 
 def compare(
@@ -130,7 +83,9 @@ def compare(
     if source is not None:
         if folder is None:
             raise InvalidInput("--samples needs -o DIR, where the results are kept")
-        for flag, path in (("--html", html), ("--csv", csv), ("--extract", extract), ("--keep-dtype", keep_dtype)):
+        if keep_dtype and (against is not None or storage is None):
+            raise InvalidInput("--keep-dtype writes a prediction's list, so give --as without --against")
+        for flag, path in (("--csv", csv), ("--extract", extract)):
             if path:
                 raise InvalidInput(f"{flag} is for one sample, so give it without --samples")
         if against is not None and against not in api.RUNTIMES:
@@ -140,10 +95,8 @@ def compare(
                 )
             against = str(second.absolute())
         shared = Shared.of(file, plugins, inputs, casts)
-        job = _Job(shared, against, storage, saturate, atc_graph and atc_graph.absolute())
-        outcomes = samples.process(job, source, [folder], scheduler)
-        _print_samples(outcomes, folder, as_json)
-        raise typer.Exit(samples.exit_status(outcomes))
+        job = Job(shared, against, storage, saturate, atc_graph and atc_graph.absolute())
+        raise typer.Exit(compare_samples(job, source, folder, scheduler, html, keep_dtype, as_json))
     if folder is not None or scheduler is not None:
         raise InvalidInput(f"{'-o' if folder else '--scheduler'} needs --samples DIR")
     if storage is None and against is None:
@@ -154,7 +107,7 @@ def compare(
         raise InvalidInput("--keep-dtype writes a prediction's list, so give --as without --against")
     load_plugins(plugins or ())
     stepper = Stepper(read_model(file))
-    given, precision = read_inputs(inputs or (), stepper.graph, casts), _precision(storage, saturate)
+    given, precision = read_inputs(inputs or (), stepper.graph, casts), precision_of(storage, saturate)
     written: dict[Path, str] = {}
     result: Result
     if against is not None:
@@ -165,7 +118,7 @@ def compare(
     else:
         assert precision.storage is not None
         result = predict(stepper, gather_inputs(stepper.graph, given, None), precision.storage, saturate)
-        written |= {keep_dtype: keep_dtype_list(result)} if keep_dtype else {}
+        written |= {keep_dtype: keep_dtype_list(result.keep_dtype, result.model)} if keep_dtype else {}
     _report(result, extract if result.faults else None, html, csv, as_json, written)
 
 
@@ -205,25 +158,6 @@ def _report(
     raise typer.Exit(1 if result.faults else 0)
 
 
-def _print_samples(outcomes: list[samples.Outcome], folder: Path, as_json: bool) -> None:
-    """The samples by their verdicts: faults first, and of those the commonest."""
-    groups: dict[tuple[str | None, str], list[str]] = {}
-    for name, status, summary in outcomes:
-        if status != "bad":
-            groups.setdefault((summary["first_fault"], summary["verdict"]), []).append(name)
-    ordered = sorted(groups.items(), key=lambda group: (group[0][0] is None, -len(group[1])))
-    if as_json:
-        verdicts = [{"first_fault": node, "verdict": verdict, "samples": names} for (node, verdict), names in ordered]
-        print_json(samples.as_json(outcomes, folder) | {"verdicts": verdicts})
-        return
-    if ordered:
-        rows = ((f"{len(names):,}", verdict, wording.listed(names)) for (_, verdict), names in ordered[:_MOST_ROWS])
-        print_table(("samples", "verdict", "names"), rows)
-        _print_rest(len(ordered), "--json shows")
-        print()
-    samples.print_counts(outcomes, folder)
-
-
 def _print_verdict(result: Result) -> None:
     print(printable(wording.headline(result)))
     faults = result.faults
@@ -244,13 +178,13 @@ def _print_verdict(result: Result) -> None:
 
 
 def _print_faults(heading: str, rows: list[Row]) -> None:
-    if rows:
+    if found := wording.findings(rows):
         print()
-        cells = ((row.node, row.operator, wording.causes_of(row)) for row in rows[:_MOST_ROWS])
+        cells = ((x[0].node + wording.repeats(x), x[0].operator, wording.causes_of(x[0])) for x in found[:_MOST_ROWS])
         print_table((heading, "operator", "likely cause"), cells)
-        _print_rest(len(rows))
+        _print_rest(len(found))
 
 
-def _print_rest(count: int, where: str = "--json and --html show") -> None:
+def _print_rest(count: int) -> None:
     if count > _MOST_ROWS:
-        print(f"and {count - _MOST_ROWS} more, which {where}")
+        print(f"and {count - _MOST_ROWS} more, which --json and --html show")

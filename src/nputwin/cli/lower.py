@@ -14,6 +14,9 @@ from nputwin.dialects.readers import ModelFile
 def lower(
     model: options.Model,
     path: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.onnx", help="Where to write the model.")],
+    version: Annotated[
+        int | None, typer.Option("--opset", metavar="N", help="Write this opset, from 11 up. Default: the model's own.")
+    ] = None,
     plugins: options.Plugins = None,
     as_json: options.Json = False,
     arithmetic: options.Arithmetic = None,
@@ -23,7 +26,7 @@ def lower(
     from nputwin.export import lower_model, save_model  # onnx is slow to import
 
     load_plugins(plugins or ())
-    plain = lower_model(ModelFile(model, arithmetic, signature))
+    plain = lower_model(ModelFile(model, arithmetic, signature), version)
     files = list(map(str, save_model(plain, path)))
     opset, count = plain.opset_import[0].version, len(plain.graph.node)
     if as_json:

@@ -4,7 +4,7 @@ import json
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -32,13 +32,14 @@ def print_json(data: object) -> None:
 
 
 @contextmanager
-def progress(doing: str) -> Iterator[None]:
+def progress(doing: str | Callable[[], str]) -> Iterator[None]:
     """On a terminal, work that lasts shows what it is and how long it has taken."""
     done, started = threading.Event(), time.monotonic()
 
     def show() -> None:
         while not done.wait(_PATIENCE_SECONDS):
-            print(f"\r{printable(doing)}: {time.monotonic() - started:.0f} s", end="", file=sys.stderr, flush=True)
+            text = printable(doing if isinstance(doing, str) else doing())
+            print(f"\r{text}: {time.monotonic() - started:.0f} s", end="", file=sys.stderr, flush=True)
         print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
     thread = threading.Thread(target=show, daemon=True)

@@ -1,48 +1,42 @@
 """`nputwin repair`."""
 
+from __future__ import annotations
+
 import math
-import runpy
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from nputwin.cli import options
 from nputwin.cli.output import print_json, print_table, printable, progress
 from nputwin.cli.sample_files import Shared
-from nputwin.compare.sources.observations import gather_inputs
-from nputwin.datasets.samples import find_samples
+from nputwin.compare.report.wording import counted
 from nputwin.dialects.plugins import load_plugins
 from nputwin.dialects.readers import ModelFile, read_model
-from nputwin.errors import Error, InvalidInput, Unsupported
+from nputwin.errors import InvalidInput
 from nputwin.files import write_files
-from nputwin.formats.dtypes import as_dtype
-from nputwin.graph.source import SourceGraph
+
+if TYPE_CHECKING:  # onnx is slow to import
+    from nputwin.cli.repair_job import Job
+    from nputwin.repair.search import Layer, Repair
 
 _MOST_ROWS = 12
 
 
-def _metric_in(path: Path) -> Any:
-    def blamed(function: Any, *arguments: object) -> Any:
-        try:
-            return function(*arguments)
-        except Exception as error:
-            raise InvalidInput(f"{path}: the metric failed: {type(error).__name__}: {error}") from error
-
-    if not callable(function := blamed(runpy.run_path, str(path)).get("error")):
-        raise InvalidInput(f"{path}: must define error(expected, found, sample)")
-    return lambda *arguments: blamed(lambda: float(function(*arguments)))
-
-
 def repair(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A float32 .onnx file.", show_default=False)],
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A float32 model.", show_default=False)],
     source: Annotated[Path, typer.Option("--samples", metavar="DIR", help="At least two samples of real inputs.")],
-    storage: Annotated[options.Storage, typer.Option("--as", help="The device's float type.")],
+    storage: Annotated[options.Storage | None, typer.Option("--as", help="The device's float type.")] = None,
+    against: Annotated[Path | None, typer.Option(metavar="MODEL", help="The same model, quantised.")] = None,
     bound: Annotated[
-        float, typer.Option("--max-error", metavar="E", help="Of each output on each sample, in relative L2.")
-    ],
-    path: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.onnx", help="Where to write the model.")],
+        float | None, typer.Option("--max-error", metavar="E", help="Of each output on each sample, in relative L2.")
+    ] = None,
+    path: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="FILE.onnx", help="Where to write the model.")
+    ] = None,
     headroom: Annotated[
         float, typer.Option(metavar="N", help="Narrow values stay so many times below overflow.")
     ] = 2.0,
@@ -50,75 +44,110 @@ def repair(
         Path | None, typer.Option(metavar="FILE.py", help="Defines error(expected, found, sample).")
     ] = None,
     keep_dtype: Annotated[
-        Path | None, typer.Option(metavar="FILE.cfg", help="Also write ATC's list of wide nodes.")
+        Path | None, typer.Option(metavar="FILE.cfg", help="Also write the names of the wide nodes, as ATC reads them.")
     ] = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Write a report there.")] = None,
     inputs: options.Inputs = None,
     casts: options.Cast = False,
     threads: options.Threads = None,
+    scheduler: options.Scheduler = None,
     plugins: options.Plugins = None,
     as_json: options.Json = False,
 ) -> None:
     """Write a mixed-precision model that keeps as little in float32 as a bound on its error allows."""
-    import onnx  # slow to import
-
+    from nputwin.cli.repair_job import Job, is_onnx, trials_of
     from nputwin.export import save_model
-    from nputwin.repair import search
+    from nputwin.repair.report import html_page
 
+    if (storage is None) == (against is None):
+        raise InvalidInput("give either --as TYPE or --against QUANTISED_MODEL")
+    shared, (other, metric) = (
+        Shared.of(ModelFile(model), plugins, inputs, casts),
+        (x and x.absolute() for x in (against, metric)),
+    )
+    job = Job(shared, source.absolute(), storage and storage.value, other, headroom, metric, threads)
+    load_plugins(shared.plugins)
+    if against and not is_onnx(read_model(against)):
+        if path or keep_dtype or html or scheduler or bound is not None:
+            raise InvalidInput(
+                f"{against}: is not ONNX, so its layers can only be ranked; give just --samples and --against"
+            )
+        _rank(job, against, as_json)
+        return
+    if bound is None or path is None:
+        raise InvalidInput("give --max-error E and -o FILE.onnx")
     if not (0 < bound < math.inf and 1 <= headroom < math.inf):
         raise InvalidInput("--max-error must be positive, and --headroom at least 1")
-    load_plugins(plugins or ())
-    if type(graph := read_model(model)) is not SourceGraph or any(x.domain == "mindspore" for x in graph.nodes):
-        raise Unsupported(f"{model}: only ONNX can be repaired; `nputwin lower` writes this model so")
-    shared, samples = Shared.of(ModelFile(model), plugins, inputs, casts), find_samples(source)[0]
-    if len(samples) < 2:
-        raise InvalidInput(f"{source}: must hold at least two samples, since some are kept to check the result")
-    given = shared.given(graph)
-    feeds = [gather_inputs(graph, shared.with_sample(sample.path, graph, given), None) for sample in samples]
-    measure = search.relative_l2 if metric is None else _metric_in(metric)
-    del graph  # and its weights
-    with progress("Searching"):
-        try:
-            result = search.repair(
-                onnx.load(model, "protobuf"), feeds, as_dtype(storage.value), bound, headroom, measure, threads
-            )
-        except Error as error:
-            raise error._at(str(model)) from error.__cause__
-    nodes = result.source.graph.node
-    kept = [
-        (nodes[place].name or nodes[place].output[0], nodes[place].op_type, why) for place, why in result.kept.items()
-    ]
-    is_met = max(result.searched.error, result.checked.error) <= bound
-    if is_met and keep_dtype:
-        if not all(nodes[place].name.isprintable() and nodes[place].name.strip() for place in result.kept):
-            raise InvalidInput(f"{model}: ATC's list cannot name every wide node; give the nodes plain names")
-        write_files({keep_dtype: "".join(f"{name}\n" for name, _, _ in kept).encode()}, "the list", makes_folders=True)
-    files = [*map(str, save_model(result.model, path)), *[str(keep_dtype)] * bool(keep_dtype)] if is_met else []
-    scores = {"searched": result.searched, "held out": result.checked}
+    if path.is_dir() or not path.parent.is_dir():
+        raise InvalidInput(f"{path}: must be a file in a folder that exists")
+    with progress("Running the samples"):
+        search = job.search()
+    journal = path.with_name(f".{path.name}.trials")
+    with trials_of(job, search, journal, scheduler) as trials, progress(lambda: f"Searching, trial {trials.made + 1}"):
+        result = search.run(trials, bound, html is not None)
+    nearest, narrow = max(result.searched.error, result.checked.error), job.storage or "quantised"
+    reports = {html: html_page(result, str(model), narrow, bound)} if html else {}
+    files = []
+    if nearest <= bound:
+        reports |= {keep_dtype: _keep_list(model, result)} if keep_dtype else {}
+        is_standard = not any(node.op_type.startswith("Ascend") for node in result.model.graph.node)
+        files = save_model(result.model, path, is_standard)
+    write_files(
+        {x: text.encode("utf-8", "backslashreplace") for x, text in reports.items()}, "the report", makes_folders=True
+    )
     if as_json:
-        numbers = {
-            name: {k: v if math.isfinite(v) else str(v) for k, v in x._asdict().items()} for name, x in scores.items()
-        }
-        wide = [dict(zip(("node", "operator", "reason"), row, strict=True)) for row in kept]
-        print_json(
-            {"files": files, "narrow_share": result.narrow_share, "kept": wide, "rescaled": result.rescaled} | numbers
-        )
+        print_json({"files": list(map(str, (*files, *reports))), **_plain(result)})
     else:
-        products = f"{result.narrow_share:.0%} of the products are {storage}"
-        print(f"{len(kept):,} of {len(nodes):,} nodes stay float32; {products}.\n")
-        rows = ((name, f"{x.error:.2g}", f"{x.cosine:.6f}", f"{x.top1:.1%}") for name, x in scores.items())
-        print_table(("samples", "worst error", "worst cosine", "top-1 agreement"), rows)
-        if kept:
-            print()
-            print_table(("node", "operator", "reason"), kept[:_MOST_ROWS])
-        for line in (
-            *[f"and {len(kept) - _MOST_ROWS} more, which --json shows"] * (len(kept) > _MOST_ROWS),
-            *(
-                f"The weights of {name!r} were scaled by 2^-{n}, and its result back."
-                for name, n in result.rescaled.items()
-            ),
-            *(f"Wrote {file}" for file in files),
-        ):
-            print(printable(line))
-    if not is_met:
-        print(f"No model was written: the error is above {bound:g}.", file=sys.stderr)
-    raise typer.Exit(not is_met)
+        _print(result, narrow, [*files, *reports])
+    if nearest > bound:
+        print(f"No model was written: the error came to {nearest:.2g}, which is above {bound:g}.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _rank(job: Job, against: Path, as_json: bool) -> None:
+    from nputwin.repair.integers.modules import rank_modules
+
+    graph = read_model(job.shared.model)
+    with progress("Ranking"):
+        ranking = rank_modules(graph, read_model(against), job.feeds(graph), job.metric(), job.threads)
+    if as_json:
+        print_json({"ranking": [layer._asdict() for layer in ranking]})
+    else:
+        _print_layers("module", [layer._replace(node=layer.module or layer.node) for layer in ranking])
+
+
+def _keep_list(model: Path, result: Repair) -> str:
+    if not all(layer.node.isprintable() and layer.node.strip() for layer in result.kept):
+        raise InvalidInput(f"{model}: ATC's list cannot name every wide node; give the nodes plain names")
+    return "".join(f"{layer.node}\n" for layer in result.kept)
+
+
+def _plain(result: Repair) -> dict[str, Any]:
+    scores = {"searched": result.searched, "held out": result.checked}
+    return {
+        "narrow_share": result.narrow_share,
+        "kept": [layer._asdict() for layer in result.kept],
+        "ranking": [layer._asdict() for layer in result.ranking],
+        "rescaled": result.rescaled,
+    } | {name: {k: v if math.isfinite(v) else str(v) for k, v in x._asdict().items()} for name, x in scores.items()}
+
+
+def _print(result: Repair, narrow: str, files: Sequence[Path]) -> None:
+    whole = counted(result.count, "layer" if result.ranking else "node")
+    print(f"Kept {len(result.kept):,} of {whole} in float32; {result.narrow_share:.0%} of the products are {narrow}.\n")
+    scores = {"searched": result.searched, "held out": result.checked}
+    rows = ((name, f"{x.error:.2g}", f"{x.cosine:.6f}", f"{x.top1:.1%}") for name, x in scores.items())
+    print_table(("samples", "worst error", "worst cosine", "top-1 agreement"), rows)
+    if layers := result.kept or result.ranking[:5]:
+        print()
+        _print_layers("kept wide" if result.kept else "most harmful", layers)
+    for name, power in result.rescaled.items():
+        print(printable(f"The weights of {name!r} were scaled by 2^-{power}, and its result back."))
+    for file in files:
+        print(printable(f"Wrote {file}"))
+
+
+def _print_layers(heading: str, layers: Sequence[Layer]) -> None:
+    print_table((heading, "operator", "reason"), ((x.node, x.operator, x.reason) for x in layers[:_MOST_ROWS]))
+    if len(layers) > _MOST_ROWS:
+        print(f"and {len(layers) - _MOST_ROWS} more, which --json shows")

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 
 from nputwin.compare import causes
+from nputwin.compare.error_map import error_map
 from nputwin.compare.error_model.rounding import Arithmetic, Estimate, coarsest
 from nputwin.compare.error_model.tolerances import LOSS, Judgement, judge
 from nputwin.compare.interpreter import Stepper, Values, as_values, varying_nodes
-from nputwin.compare.metrics import measure
+from nputwin.compare.metrics import measure, range_of
 from nputwin.compare.results import Cause, Fault, Result, Row
 from nputwin.compare.sources.observations import Observations, numbers_of, without_masks
 from nputwin.errors import InvalidInput, InvalidModel
@@ -186,6 +187,7 @@ class Comparison:
                 row.fault = Fault(wrong, None, [], self.span(node), []) if wrong else None
             return
         observed, exact = numbers_of(array, dtype), None
+        row.range = range_of(observed)
         if golden is not None and golden.value.shape == array.shape:
             exact = without_masks(numbers_of(golden.value, dtype), observed, storage)
             row.accumulated = measure(observed, exact, storage)
@@ -236,7 +238,15 @@ class Comparison:
             evidence = causes.Evidence(observed, expected, judgement.tolerance(), wrong, storage, replay)
             found = self._other_rounding(node, row.tensor, observed) or causes.explain(evidence)
         row.verdict = "fault"
-        row.fault = Fault(int(wrong.sum()), judgement.worst(wrong), found, self.span(node), [], judgement.histogram())
+        row.fault = Fault(
+            int(wrong.sum()),
+            judgement.worst(wrong),
+            found,
+            self.span(node),
+            [],
+            judgement.histogram(),
+            error_map(wrong),
+        )
 
     def _other_rounding(self, last: SourceNode | None, name: str, observed: Array) -> list[Cause]:
         """The first of the format's other rules of rounding that gives every one of the device's integers."""

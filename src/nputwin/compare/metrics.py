@@ -84,3 +84,9 @@ def measure(observed: Array, expected: Array, dtype: DType) -> Metrics:
     cosine = float(np.clip(cosine, -1, 1))
     index = tuple(at for _, at in sorted(zip(order, index_of(worst, shape), strict=False)))
     return Metrics(cosine, share, absolute, relative, ulps if dtype.is_float else absolute, index)
+
+
+def range_of(x: Array) -> tuple[float, float] | None:
+    """The least and the greatest value, NaN aside."""
+    ends = (float(np.fmin.reduce(x, None)), float(np.fmax.reduce(x, None))) if x.size else (math.nan, math.nan)
+    return None if math.isnan(ends[0]) else ends

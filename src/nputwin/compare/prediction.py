@@ -1,6 +1,6 @@
 """Which nodes of a float32 model break when a device holds every float in 16 bits."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,7 @@ import numpy as np
 from nputwin.compare.error_model.rounding import Estimate, limits_of, rounded
 from nputwin.compare.error_model.tolerances import LOSS
 from nputwin.compare.interpreter import Stepper, Values, as_values
-from nputwin.compare.metrics import Metrics, measure
+from nputwin.compare.metrics import Metrics, measure, range_of
 from nputwin.compare.results import Cause, Fault, OutputError, Prediction, Row
 from nputwin.compare.sources.dumps.names import atc_name
 from nputwin.compare.sources.observations import MASK, numbers_of, without_masks
@@ -107,7 +107,7 @@ def predict(stepper: Stepper, inputs: Mapping[str, Any], storage: DType, saturat
             row = Row(
                 node.label, node.qualified_type, name, str(storage if dtype is dtypes.float32 else dtype), shape, "ok"
             )
-            row.module = node.module
+            row.module, row.range = node.module, range_of(numbers_of(golden[name].value, dtype))
             row.own, row.accumulated = own, device.error(name, narrow, golden)
             if cause is not None:
                 row.verdict, row.fault = "fault", Fault(0, None, [cause], [node], [node])
@@ -128,10 +128,10 @@ def predict(stepper: Stepper, inputs: Mapping[str, Any], storage: DType, saturat
     return result
 
 
-def keep_dtype_list(prediction: Prediction) -> str:
+def keep_dtype_list(nodes: Sequence[SourceNode], model: str) -> str:
     """The file that ATC's --keep_dtype reads: an operator's name on each line, which it trims."""
-    for node in prediction.keep_dtype:
+    for node in nodes:
         name = atc_name(node)
         if not name or name != name.strip() or not name.isprintable() or "OpType::" in name:
-            raise InvalidInput(f"{prediction.model}: {node}: ATC's list cannot name it; give the node a plain name")
-    return "".join(f"{atc_name(node)}\n" for node in prediction.keep_dtype)
+            raise InvalidInput(f"{model}: {node}: ATC's list cannot name it; give the node a plain name")
+    return "".join(f"{atc_name(node)}\n" for node in nodes)

@@ -26,6 +26,13 @@ class Element(NamedTuple):
     tolerance: float
 
 
+class ErrorMap(NamedTuple):
+    axes: tuple[int, ...]
+    """The one or two along which the wrong elements lie least evenly."""
+    shares: list[list[float]]
+    """Of wrong elements, in each cell of a coarse grid over those axes."""
+
+
 @dataclass
 class Fault:
     wrong: int
@@ -38,6 +45,7 @@ class Fault:
     """Those of the span that feed no tensor which was found to be right."""
     histogram: list[int] = field(default_factory=list)
     """Elements by their error over their tolerance, in the decades of `DECADES`."""
+    map: ErrorMap | None = field(default=None, repr=False)
 
 
 DECADES = range(-3, 8)
@@ -64,6 +72,8 @@ class Row:
     """The path of the PyTorch module that the node came from, where the file records one."""
     source: str = ""
     """For a dumped call, the file and line that made it."""
+    range: tuple[float, float] | None = None
+    """The least and the greatest value, NaN aside."""
 
 
 @dataclass
@@ -108,7 +118,7 @@ def _plain(item: Any) -> Any:
     if isinstance(item, SourceNode):
         return item.label
     if is_dataclass(item):
-        return {entry.name: _plain(getattr(item, entry.name)) for entry in fields(item)}
+        return {entry.name: _plain(getattr(item, entry.name)) for entry in fields(item) if entry.repr}
     if hasattr(item, "_asdict"):
         return {name: _plain(value) for name, value in item._asdict().items()}
     if isinstance(item, list | tuple):

@@ -15,7 +15,7 @@ from nputwin.graph.dims import Dim
 from nputwin.graph.types import type_name
 
 _PREDICATES = {"Equal", "Less", "LessOrEqual", "IsNaN"}
-_OLDEST_OPSET = 11
+OLDEST_OPSET = 11
 """Before it, ONNX has no `Range`, and takes most extents as attributes."""
 
 
@@ -41,7 +41,7 @@ def element_type(dtype: DType) -> int:
 
 @cache
 def _least_opset(op_type: str, start: int, inputs: tuple[DType, ...], result: DType, attributes: frozenset[str]) -> int:
-    for version in range(max(start, _OLDEST_OPSET), onnx.defs.onnx_opset_version() + 1):
+    for version in range(max(start, OLDEST_OPSET), onnx.defs.onnx_opset_version() + 1):
         try:
             schema = onnx.defs.get_schema(op_type, version, "")
         except onnx.defs.SchemaError:
@@ -61,8 +61,9 @@ class Builder:
     written for `opset`; if `needed` ends up higher, they must be written again for that.
     """
 
-    def __init__(self, opset: int, taken: Iterable[str]) -> None:
+    def __init__(self, opset: int, taken: Iterable[str], is_fixed: bool = False) -> None:
         self.opset = self.needed = opset
+        self._is_fixed = is_fixed
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
         self.scope = ""
@@ -101,10 +102,22 @@ class Builder:
             for x in operands
         ]
         dtype = dtype or (dtypes.bool_ if op_type in _PREDICATES else inputs[op_type == "Where"].dtype)
+        if self._is_fixed and (older := self._as_of_old(op_type, inputs, attributes)):
+            return older
         key = (op_type, *(x.name for x in inputs), repr(attributes))
         if key not in self._written:
             self._written[key] = self.add(op_type, inputs, [dtype], **attributes)[0]
         return self._written[key]
+
+    def _as_of_old(self, op_type: str, inputs: list[Wire], attributes: dict[str, Any]) -> Wire | None:
+        """For an opset that may not be raised. Without `allowzero`, only an empty tensor is reshaped differently."""
+        if self.opset < 14 and "allowzero" in attributes:
+            return self(op_type, *inputs)
+        if self.opset < 12 and op_type == "LessOrEqual":
+            return self("Or", self("Less", *inputs), self("Equal", *inputs))
+        if self.opset < 12 and op_type in ("Max", "Min") and inputs[0].dtype.is_integer:
+            return self("Where", self("Less", *inputs), *(inputs[::-1] if op_type == "Max" else inputs))
+        return None
 
     def add(self, op_type: str, inputs: Sequence[Wire], results: Sequence[DType], **attributes: Any) -> list[Wire]:
         types = tuple(x.dtype for x in inputs)

@@ -19,8 +19,8 @@ _LEAST_EXTERNAL_BYTES = 1024
 _ALIGNMENT_BYTES = 4096
 
 
-def save_model(model: onnx.ModelProto, path: str | os.PathLike[str]) -> list[Path]:
-    """Write a model that passes ONNX's checker, and return its files.
+def save_model(model: onnx.ModelProto, path: str | os.PathLike[str], is_standard: bool = True) -> list[Path]:
+    """Write a model, and return its files. A standard one must pass ONNX's checker.
 
     Weights too large for one file are moved out of `model`, into a second file with `.data` added to the name.
     """
@@ -33,7 +33,8 @@ def save_model(model: onnx.ModelProto, path: str | os.PathLike[str]) -> list[Pat
     try:
         with staging_in(path.parent, repr(path.name)) as staging:
             create_model(model, staging / path.name, is_large)
-            onnx.checker.check_model(staging / path.name, full_check=True)
+            if is_standard:
+                onnx.checker.check_model(staging / path.name, full_check=True)
             for name in names:
                 os.replace(staging / name, path.parent / name)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:

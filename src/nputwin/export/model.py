@@ -9,9 +9,9 @@ from google.protobuf.message import DecodeError, Message  # type: ignore[import-
 from onnx import helper, numpy_helper
 
 from nputwin.dialects.readers import read_model
-from nputwin.errors import Error, InvalidModel, Unsupported
+from nputwin.errors import Error, InvalidInput, InvalidModel, Unsupported
 from nputwin.export import standard
-from nputwin.export.builder import Builder
+from nputwin.export.builder import OLDEST_OPSET, Builder
 from nputwin.export.scope import Scope
 from nputwin.graph.source import SourceGraph
 
@@ -21,12 +21,14 @@ _DEFAULT_OPSET = 18
 _IR_VERSION_WITH_WEIGHTS_APART = 4
 
 
-def lower_model(model: object) -> onnx.ModelProto:
+def lower_model(model: object, opset: int | None = None) -> onnx.ModelProto:
     """`model` is a `SourceGraph`, or what a session takes. `Unsupported` names each node that ONNX cannot hold."""
+    if opset is not None and not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+        raise InvalidInput(f"--opset must be from {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}, not {opset}")
     graph = model if isinstance(model, SourceGraph) else read_model(model)
     try:
         is_onnx = graph is not model and type(graph) is SourceGraph  # other readers give a graph of their own kind
-        return _write(graph, _original(model) if is_onnx else onnx.ModelProto())
+        return _write(graph, _original(model) if is_onnx else onnx.ModelProto(), opset)
     except Error as error:
         raise error._at(graph.origin) from None
 
@@ -63,18 +65,19 @@ def _require_text(message: Any) -> None:
                     _require_text(item)
 
 
-def _write(source: SourceGraph, original: onnx.ModelProto) -> onnx.ModelProto:
+def _write(source: SourceGraph, original: onnx.ModelProto, fixed: int | None) -> onnx.ModelProto:
     versions = {"": _DEFAULT_OPSET} | {entry.domain: entry.version for entry in original.opset_import}
-    scope, opset = Scope(source, original.graph, versions), versions[""]
+    scope, opset = Scope(source, original.graph, versions, fixed), fixed or versions[""]
     taken = {*scope.types, *(name for node in original.graph.node for name in standard.names_in(node))}
     taken.update(node.name for node in source.nodes)
     while True:
-        nodes, needed = scope.write(op := Builder(opset, taken))
+        nodes, needed = scope.write(op := Builder(opset, taken, fixed is not None))
         if op.needed == opset:
             break
         opset = op.needed
     if scope.refusals:
-        raise Unsupported("\n  ".join(["cannot be written in standard ONNX", *dict.fromkeys(scope.refusals)]))
+        heading = f"cannot be written in standard ONNX{f' at opset {fixed}' if fixed else ''}"
+        raise Unsupported("\n  ".join([heading, *dict.fromkeys(scope.refusals)]))
 
     inputs = [standard.value_info(name, type_) for name, type_ in source.inputs.items()]
     outputs = [standard.value_info(name, scope.output_type(name)) for name in source.outputs]

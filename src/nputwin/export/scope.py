@@ -10,10 +10,12 @@ import onnx
 from onnx import numpy_helper
 
 from nputwin.dialects import registry
+from nputwin.dialects.operator import Call
 from nputwin.errors import InvalidModel, Unsupported
 from nputwin.export import standard
 from nputwin.export.body import Body
 from nputwin.export.builder import Builder
+from nputwin.export.older import Older
 from nputwin.graph.core import Value
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
@@ -21,12 +23,21 @@ from nputwin.lowering.inference import infer_types
 
 
 class Scope:
-    """The main graph or a subgraph. `original` is the same graph as its file has it, or empty for another format."""
+    """The main graph or a subgraph. `original` is the same graph as its file has it, or empty for another format.
+
+    `fixed` is the opset, if it may not be raised.
+    """
 
     def __init__(
-        self, graph: SourceGraph, original: onnx.GraphProto, opsets: Mapping[str, int], outer: Scope | None = None
+        self,
+        graph: SourceGraph,
+        original: onnx.GraphProto,
+        opsets: Mapping[str, int],
+        fixed: int | None,
+        outer: Scope | None = None,
     ) -> None:
         self._graph, self._opsets, self._nodes = graph, opsets, graph.nodes_for(graph.outputs)
+        self._fixed, self._goes_down = fixed, fixed is not None and fixed < opsets[""]
         self.refusals: list[str] = outer.refusals if outer else []
         visible = (outer._constants if outer else {}) | registry.constant_values(graph.constants)
         self._constants: dict[str, Value] = {name: x for name, x in visible.items() if name not in graph.inputs}
@@ -37,6 +48,7 @@ class Scope:
         protos = {(x.op_type, *x.output): x for x in original.node if standard.is_standard(x)}
         self._kept = {node: protos[key] for node in self._nodes if (key := (node.op_type, *node.outputs)) in protos}
         self._bodies: dict[SourceNode, Body] = {}
+        self._older: dict[SourceNode, Older] = {}
         self._inner: dict[SourceNode, dict[str, Scope]] = {}
         self._lower_nodes(standard.declared_types(original.value_info) | graph.outputs)
 
@@ -66,13 +78,32 @@ class Scope:
                         found = {name: _completed(type_, by_onnx[name]) for name, type_ in found.items()}
             for name, type_ in found.items():
                 self.types[name] = _completed(type_, declared.get(name, PartialType()), extents=False)
+            if self._goes_down and node in self._kept and not (node.domain or node.subgraphs):
+                with self._noting_refusal(node):
+                    self._take_down(node, calls.get(node))
+
+    def _take_down(self, node: SourceNode, call: Call | None) -> None:
+        """The same operator if the opset has it in a form that will do, and otherwise its lowering."""
+        assert self._fixed is not None
+        try:
+            self._older[node] = Older(self._kept[node], self._opsets[""], self._fixed, self.types, self._constants)
+        except Unsupported as lack:
+            if call is None:
+                raise
+            try:
+                self._bodies[node] = Body(call, self.types, self._constants)
+            except Unsupported as error:
+                raise Unsupported(f"{lack}, and {str(error).removeprefix(f'{node}: ')}") from None
 
     def _enter_subgraphs(self, node: SourceNode) -> None:
         proto = self._kept[node]
-        if not all(map(standard.is_standard, standard.with_nested(proto))):
+        if node.subgraphs and (self._goes_down or not all(map(standard.is_standard, standard.with_nested(proto)))):
             originals = {x.name: x.g for x in proto.attribute}
             try:
-                inner = {name: Scope(x, originals[name], self._opsets, self) for name, x in node.subgraphs.items()}
+                inner = {
+                    name: Scope(x, originals[name], self._opsets, self._fixed, self)
+                    for name, x in node.subgraphs.items()
+                }
             except InvalidModel as error:
                 raise error._at(str(node)) from None
             self._inner[node] = inner
@@ -87,6 +118,9 @@ class Scope:
             op.scope = node.label
             with self._noting_refusal(node):
                 self._write_node(op, node)
+                if self._fixed is not None and (least := op.needed) > self._fixed:
+                    op.needed = self._fixed
+                    raise Unsupported(f"it needs opset {least}")
             written += op.take_nodes()
         needed, live = {*self._graph.outputs, *self._graph.inputs}, []
         for proto in reversed(written):
@@ -104,6 +138,8 @@ class Scope:
                 renamed[wire.name] = name
             for proto in op.nodes:
                 standard.rename(proto, renamed)
+        elif node in self._older:
+            self._older[node].write(op)
         elif node in self._inner:  # later opsets only let control flow take more types, so the node needs no raising
             proto = copy.deepcopy(self._kept[node])
             for attribute in proto.attribute:

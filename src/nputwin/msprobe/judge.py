@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nputwin.compare import causes
+from nputwin.compare.error_map import error_map
 from nputwin.compare.error_model.rounding import Arithmetic, Estimate, coarsest, limits_of
 from nputwin.compare.error_model.tolerances import Judgement, judge
-from nputwin.compare.metrics import measure
+from nputwin.compare.metrics import measure, range_of
 from nputwin.compare.results import Cause, Fault, Result, Row
 from nputwin.compare.sources.observations import numbers_of
 from nputwin.errors import Error, InvalidInput, Unsupported
@@ -91,12 +92,13 @@ def _judged(row: Row, array: Array, ours: Estimate, arithmetic: Arithmetic, expl
         ours = ours._replace(value=np.where(ours.value < -limits_of(dtype).largest, -np.inf, ours.value))
     judgement = judge(observed, ours, dtype, arithmetic)
     row.own, row.excess, row.verdict = measure(observed, judgement.expected, storage), judgement.excess, "ok"
+    row.range = range_of(observed)
     if (wrong := judgement.wrong) is not None:
         evidence = causes.Evidence(observed, judgement.expected, judgement.tolerance(), wrong, storage, lambda _: None)
         found = causes.explain(evidence) if explains else []
         row.verdict, row.fault = (
             "fault",
-            Fault(int(wrong.sum()), judgement.worst(wrong), found, [], [], judgement.histogram()),
+            Fault(int(wrong.sum()), judgement.worst(wrong), found, [], [], judgement.histogram(), error_map(wrong)),
         )
     return judgement
 

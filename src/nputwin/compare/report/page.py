@@ -3,15 +3,18 @@
 import csv
 import io
 import math
-from importlib.resources import files
 from typing import NamedTuple
 
+from nputwin.compare.error_model.rounding import limits_of
 from nputwin.compare.metrics import Metrics
 from nputwin.compare.report import wording
+from nputwin.compare.report.modules import folded
 from nputwin.compare.results import DECADES, FORMAT_VERSION, Prediction, Result, Row
+from nputwin.formats.dtypes import BY_NAME
 
-_MOST_DETAILED = 3
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 1080, 12, 200
+_MOST_DETAILED = 5
+_PAGE_ROWS = 200
+LEFT, RIGHT, TOP, BOTTOM = 56, 1080, 12, 200
 """The edges of the plot of errors, in the units of its SVG."""
 _LEAST_DECADE, _GREATEST_DECADE = -9, 1
 
@@ -23,45 +26,73 @@ class _Point(NamedTuple):
     accumulated: float | None
 
 
-def _height(error: float) -> float:
+def height_of(error: float, least: int = _LEAST_DECADE, greatest: int = _GREATEST_DECADE) -> float:
     """On a logarithmic axis whose ends also take whatever lies beyond them."""
-    decade = min(max(math.log10(error), _LEAST_DECADE), _GREATEST_DECADE) if error else _LEAST_DECADE
-    return round(_BOTTOM - (_BOTTOM - _TOP) * (decade - _LEAST_DECADE) / (_GREATEST_DECADE - _LEAST_DECADE), 1)
+    decade = min(max(math.log10(error), least), greatest) if error > 0 else least
+    return round(BOTTOM - (BOTTOM - TOP) * (decade - least) / (greatest - least), 1)
 
 
 def _points(rows: list[Row]) -> list[_Point]:
     """Shapes and indices that are right would only drag the line to the floor and back."""
     shown = [row for row in rows if row.fault or "float" in row.precision] or rows
-    step = (_RIGHT - _LEFT) / len(shown)
+    step = (RIGHT - LEFT) / len(shown)
     return [
         _Point(
             row,
-            round(_LEFT + step * (at + 0.5), 1),
-            *(x and _height(x.relative_l2) for x in (row.own, row.accumulated)),
+            round(LEFT + step * (at + 0.5), 1),
+            *(x and height_of(x.relative_l2) for x in (row.own, row.accumulated)),
         )
         for at, row in enumerate(shown)
     ]
 
 
-def html_page(result: Result) -> str:
-    import jinja2  # only this command's page needs it
+def _span_of(row: Row) -> tuple[float, float, float]:
+    """The tensor's largest size, and its type's least and largest."""
+    assert row.range is not None
+    size, dtype = max(map(abs, row.range)), BY_NAME[row.precision]
+    if dtype.is_float:
+        return size, limits_of(dtype).normal, limits_of(dtype).largest
+    return size, 0.5, max(map(abs, dtype.limits)) if dtype.is_integer else 1
 
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = environment.from_string(files(__package__).joinpath("report.html").read_text("utf-8"))
-    return template.render(
+
+def _use_of(row: Row) -> float:
+    size, _, largest = _span_of(row)
+    return size / largest
+
+
+def _bar_of(row: Row) -> int:
+    """The percentage of the type's exponents that lie below the tensor's largest."""
+    size, least, largest = _span_of(row)
+    return round(
+        100 * (math.log(min(max(size, least), largest)) - math.log(least)) / (math.log(largest) - math.log(least))
+    )
+
+
+def rendered(package: str, template: str, **values: object) -> str:
+    import jinja2  # only the pages need it
+
+    loader = jinja2.ChoiceLoader([jinja2.PackageLoader(x, "") for x in (package, __package__)])
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    edges = {"left": LEFT, "right": RIGHT, "top": TOP, "bottom": BOTTOM}
+    return environment.get_template(template).render(edges, wording=wording, version=FORMAT_VERSION, **values)
+
+
+def html_page(result: Result) -> str:
+    return rendered(
+        __package__,
+        "report.html",
         result=result,
+        is_fine=not result.faults,
         prediction=result if isinstance(result, Prediction) else None,
-        wording=wording,
-        detailed=result.faults[:_MOST_DETAILED],
+        findings=wording.findings(result.faults)[:_MOST_DETAILED],
+        modules=folded(result.rows),
         points=_points(result.rows),
-        ticks=[(f"1e{n}" if n else "1", _height(10.0**n)) for n in range(_LEAST_DECADE + 1, _GREATEST_DECADE, 2)],
-        left=_LEFT,
-        right=_RIGHT,
-        top=_TOP,
-        bottom=_BOTTOM,
+        ticks=[(f"1e{n}" if n else "1", height_of(10.0**n)) for n in range(_LEAST_DECADE + 1, _GREATEST_DECADE, 2)],
         decades=DECADES,
+        page_rows=_PAGE_ROWS,
         log=math.log1p,
-        version=FORMAT_VERSION,
+        use_of=_use_of,
+        bar_of=_bar_of,
     )
 
 

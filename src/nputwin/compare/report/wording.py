@@ -1,6 +1,7 @@
 """The verdict in words, and the cells of the tables, for the terminal and the page alike."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +10,8 @@ from nputwin.compare.results import Prediction, Result, Row
 from nputwin.graph.source import in_module
 
 _MOST_LISTED = 5
+_NOTABLE = 0.01
+"""An output's relative L2 error."""
 
 
 def counted(count: int, noun: str) -> str:
@@ -42,6 +45,46 @@ def headline(result: Result) -> str:
     span = faults[0].fault.span if faults[0].fault else []
     within = f"in the span of {len(span):,} nodes that ends at" if len(span) > 1 else "at"
     return f"First fault {within} {place_of(faults[0])}"
+
+
+def findings(faults: Iterable[Row]) -> list[list[Row]]:
+    """The same fault in repeated layers, whose names differ only in their numbers, is one finding."""
+    groups: dict[object, list[Row]] = {}
+    for row in faults:
+        causes = tuple(cause.kind for cause in row.fault.causes) if row.fault else ()
+        place = re.sub(r"(?<=[./])\d+(?=[./]|$)", "", row.module or row.node)
+        groups.setdefault((place, row.operator, causes), []).append(row)
+    return list(groups.values())
+
+
+def repeats(finding: Sequence[Row]) -> str:
+    return f", and {len(finding) - 1:,} more like it" if len(finding) > 1 else ""
+
+
+def _left_over(prediction: Prediction) -> tuple[float, str]:
+    errors = ((x.kept.relative_l2 if x.kept else math.inf, x.tensor) for x in prediction.output_errors)
+    return max(errors, default=(0, ""))
+
+
+def next_step(result: Result) -> str:
+    repair = "`nputwin repair` writes a model that keeps enough in float32, and checks it on a data set."
+    if isinstance(result, Prediction):
+        return repair if result.faults or _left_over(result)[0] > _NOTABLE else "Try more inputs, with --samples."
+    if not result.faults:
+        if result.quantised_bits:
+            return "`nputwin repair --against` ranks the layers by their effect on the outputs."
+        return "Dump more tensors." * (result.can_dump_more and any(x.verdict == "inconclusive" for x in result.rows))
+    first = result.faults[0]
+    assert first.fault is not None
+    if not first.operator:
+        return "The device was given another input: check how it is prepared."
+    if result.quantised_bits:
+        return "Check that layer's range, or exclude it: `nputwin repair --against` does so."
+    if any(cause.kind in ("overflow", "underflow") for cause in first.fault.causes):
+        return repair
+    if len(first.fault.span) > 1 and result.can_dump_more:
+        return "Dump the outputs of the suspects too, and compare again."
+    return "--extract DIR saves the first fault as a small test case, for the device's makers."
 
 
 def describe(metrics: Metrics | None) -> str:
@@ -80,7 +123,9 @@ def detail_lines(row: Row, can_dump_more: bool = True) -> list[str]:
 def summary(result: Result) -> list[str]:
     """How much was compared, and what could not be."""
     if isinstance(result, Prediction):
-        return []
+        error, name = _left_over(result)
+        state = "With those nodes kept wide, rounding in the others" if result.faults else "But rounding in many nodes"
+        return [f"{state} adds up to an error of {error:.2g} in {name!r}."] * (error > _NOTABLE)
     verdicts = Counter(row.verdict for row in result.rows)
     compared, faults = len(result.rows) - verdicts["unchecked"], verdicts["fault"]
     types = " and ".join(sorted({row.precision for row in result.rows if row.own and "float" in row.precision}))

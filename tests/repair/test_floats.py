@@ -1,14 +1,14 @@
 """`nputwin repair`, checked on fresh samples by ONNX's reference evaluator, which really computes in float16."""
 
 import json
-import subprocess
-import sys
+from functools import partial
 
 import numpy as np
 import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+from tests.repair.commands import repair_in
 from tests.support import parse
 
 RANDOM = np.random.default_rng(0)
@@ -30,11 +30,7 @@ def repair(tmp_path):
     for number in range(8):
         np.savez(tmp_path / f"samples/{number}.npz", **sample())
 
-    def run(*options):
-        command = [sys.executable, "-m", "nputwin", "repair", "m.onnx", "--samples", "samples", "--as", "float16"]
-        return subprocess.run([*command, "-o", "fixed.onnx", *options], cwd=tmp_path, capture_output=True, text=True)
-
-    return run
+    return partial(repair_in, tmp_path, "--as", "float16")
 
 
 def test_an_overflow_and_a_cancellation_are_mended_and_the_products_stay_narrow(repair, tmp_path):
@@ -61,3 +57,42 @@ def test_a_metric_that_fails_is_named(repair, tmp_path):
     (tmp_path / "metric.py").write_text("def error(expected, found, sample):\n    return found['z']")
     done = repair("--max-error", "0.5", "--metric", "metric.py")
     assert done.returncode == 2 and "metric.py: the metric failed: KeyError" in done.stderr
+
+
+COUNTING = """
+import os, pathlib, numpy as np
+def error(expected, found, sample):
+    with open("calls", "a") as file:
+        file.write(".")
+    if pathlib.Path("kills").exists() and os.path.getsize("calls") > 30:
+        os._exit(9)
+    return np.linalg.norm(found["y"] - expected["y"]) / np.linalg.norm(expected["y"])
+"""
+
+
+def test_a_killed_search_goes_on_where_it_was(repair, tmp_path):
+    (tmp_path / "metric.py").write_text(COUNTING)
+
+    def run():
+        (tmp_path / "calls").write_text("")
+        done = repair("--max-error", "0.01", "--metric", "metric.py", "--json")
+        return done, (tmp_path / "calls").stat().st_size
+
+    whole, calls = run()
+    (tmp_path / "fixed.onnx").unlink()
+    (tmp_path / "kills").touch()
+    assert run()[0].returncode == 9 and not (tmp_path / "fixed.onnx").exists()
+    (tmp_path / "kills").unlink()
+    with (tmp_path / ".fixed.onnx.trials").open("a") as journal:
+        journal.write('\n["cut sh')
+    resumed, fewer = run()
+    assert resumed.stdout == whole.stdout and fewer <= calls - 24
+    assert not (tmp_path / ".fixed.onnx.trials").exists()
+
+
+def test_a_cluster_finds_the_same(repair):
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+        done = repair("--max-error", "0.01", "--json", "--scheduler", cluster.scheduler_address)
+    assert (done.returncode, done.stdout) == (0, repair("--max-error", "0.01", "--json").stdout), done.stderr

@@ -12,7 +12,7 @@ from nputwin.compare.sources.observations import MASK
 from nputwin.export import standard
 from nputwin.formats.dtypes import Array, DType
 
-_MOVERS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Expand", "Slice", "Split", "Concat")
+MOVERS = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Expand", "Slice", "Split", "Concat")
 
 
 class Ports(NamedTuple):
@@ -64,7 +64,7 @@ def with_movers(model: onnx.ModelProto, ports: Mapping[int, Ports], wide: Collec
     kept, nodes = set(wide), model.graph.node
     held = {name for place in kept for name in nodes[place].output}
     for place in ports:
-        if nodes[place].op_type in _MOVERS and not held.isdisjoint(nodes[place].input):
+        if nodes[place].op_type in MOVERS and not held.isdisjoint(nodes[place].input):
             kept.add(place)
             held.update(nodes[place].output)
     return kept

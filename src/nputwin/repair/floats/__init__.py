@@ -1,0 +1,1 @@
+"""Repairing a model for float16 or bfloat16."""
