@@ -13,6 +13,7 @@ import sys
 import textwrap
 import tomllib
 import types
+from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 from pkgutil import resolve_name
@@ -91,6 +92,7 @@ def _prepare(page, names):
         Path("samples").mkdir()
         for number in range(4):
             np.savez(f"samples/{number}.npz", x=x + number)
+        import_module("tests.models.conversions").convert("model.onnx", "int8.onnx", "QDQ", [{"x": x}, {"x": x + 3}])
     if page.name == "tflite.md":
         Path("model.tflite").write_bytes(
             single("ABS", [T("float32", x.shape, is_fed=True)], [T("float32", x.shape)]).serialise()

@@ -158,7 +158,7 @@ def test_progress_is_shown_on_a_terminal(cli, monkeypatch):
         (("run", "w.bin", *RUN[2:]), "w.bin"),
         (("run", "m.onnx", "-o", "out", "--scheduler", "x"), "needs --samples"),
         (COMPARE[:-2], "needs -o"),
-        ((*COMPARE, "--html", "x.html"), "one sample"),
+        ((*COMPARE, "--csv", "x.csv"), "one sample"),
         ((*COMPARE, "--against", "in"), "a runtime or a model"),
         ((*COMPARE, "--against", "float64", "--as", "float16"), "leave out --as"),
         ((*COMPARE, "--atc-graph", "absent.json"), "absent.json"),
@@ -219,3 +219,11 @@ def test_a_missing_dask_names_the_extra(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     status, _, errors = cli(*RUN, "--scheduler", "unused")
     assert status == 2 and "nputwin[dask]" in errors
+
+
+def test_a_prediction_lists_what_breaks_on_any_sample_and_shows_the_worst(cli):
+    np.savez("in/large.npz", x=X * 2e4)
+    status, output, _ = cli(*COMPARE, "--as", "float16", "--keep-dtype", "keep.cfg", "--html", "page.html")
+    assert status == 1 and "1 node of 2 will break" in output and Path("keep.cfg").read_text() == "scale\n"
+    page = Path("page.html").read_text()
+    assert "Faults in 1 of 5 samples" in page and "compare the sample large by itself" in page

@@ -12,6 +12,11 @@ import numpy as np
 import onnx
 import pytest
 
+from nputwin.compare.error_map import error_map
+from nputwin.compare.metrics import measure
+from nputwin.compare.report.page import html_page
+from nputwin.compare.results import Cause, Fault, Result, Row
+from nputwin.formats import dtypes
 from scripts.report_picture import CHROMIUM, ROOT, browse
 from tests.support import parse
 from tests.tosa.writer import single
@@ -178,6 +183,50 @@ def test_the_page_sorts_and_filters_in_a_browser(compare, tmp_path):
     page.write_text(page.read_text("utf-8").replace("</body>", user), "utf-8")
     title, *seen = json.loads(html.unescape(re.search("<body>(.*)</body>", browse(page, "--dump-dom"), re.S)[1]))
     assert title.startswith("model.onnx: First fault") and seen == [HOSTILE, HOSTILE, ["/y/MatMul"]]
+
+
+@pytest.mark.skipif(CHROMIUM is None, reason="needs chromium on the PATH")
+def test_a_page_of_5000_nodes_opens_at_its_one_finding(tmp_path):
+    wrong, fine = np.zeros((2, 40, 6), bool), measure(np.ones(1), np.ones(1), dtypes.float16)
+    wrong[:, 32:] = True
+    fault = Fault(96, None, [Cause("tail_block", "a tail")], [], [], map=error_map(wrong))
+    rows = [
+        Row(
+            f"n{n}",
+            "Add",
+            f"t{n}",
+            "float16",
+            wrong.shape,
+            "ok",
+            fine,
+            module=f"layers.{n // 50}.part{n % 50}",
+            range=(-1, 6e4),
+        )
+        for n in range(5000)
+    ]
+    for row in rows[107::50]:
+        row.verdict, row.fault = "fault", fault
+    user = """<script>
+    const shown = selector => [...document.querySelectorAll(selector)].filter(x => x.checkVisibility());
+    const seen = [shown("h2")[1].textContent, shown(".leaf").map(x => x.firstChild.data.trim())];
+    seen.push(shown("#tensors tbody tr").length, shown(".map text").map(x => x.textContent), shown("dd .near").length);
+    document.getElementById("more").click(); seen.push(shown("#tensors tbody tr").length);
+    const box = document.querySelector("input"); box.value = "layers.99.part49"; box.dispatchEvent(new Event("input"));
+    seen.push(shown("#tensors tbody tr").map(x => x.cells[0].textContent));
+    document.body.textContent = JSON.stringify(seen);
+    </script></body>"""
+    (page := tmp_path / "page.html").write_text(
+        html_page(Result("m", "dump", 5000, [], rows)).replace("</body>", user), "utf-8"
+    )
+    assert json.loads(html.unescape(re.search("<body>(.*)</body>", browse(page, "--dump-dom"), re.S)[1])) == [
+        "1. node 'n107' (Add) in module 'layers.2.part7', and 97 more like it",
+        ["n107"],
+        200,
+        ["axis 1, 0 to 39", "wrong, by axis 2, 0 to 5"],
+        1,
+        400,
+        ["5000"],
+    ]
 
 
 def test_the_example_finds_its_fault_and_the_extracted_case_shows_it_again(compare, tmp_path):

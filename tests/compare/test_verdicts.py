@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import nputwin
@@ -99,3 +100,19 @@ def test_as_settles_a_raw_file_whose_type_and_batch_are_open(compare):
     abs(x).tofile(folder / "y.bin")
     result = compare(parse("(float[n, 8] x) => (y) { y = Abs(x) }"), "--against", "dump", "--as", "float16")
     assert (result["by_tensor"]["y"]["shape"], result["first_fault"]) == ([4, 8], None)
+
+
+def test_a_sum_of_equal_terms_may_drift(compare):
+    x, w = np.full((1, 2000), 0.1, np.float32), np.tile(np.linspace(1, 2, 64, dtype=np.float32), (2000, 1))
+    y = np.cumsum(x.T * w, axis=0)[-1:]
+    assert compare(parse("(float[1, 2000] x) => (y) { y = MatMul(x, w) }", w=w), x=x, y=y)["first_fault"] is None
+
+
+def test_a_long_span_that_amplifies_rounding_is_inconclusive_and_hides_no_large_fault(compare):
+    """Each layer's mean adds up the errors that all rows share, since the rows are the same."""
+    layers = (f"m{n} = MatMul(even, x{n}) d{n} = Mul(m{n}, gain) x{n + 1} = Sin(d{n})" for n in range(12))
+    even, x = np.full((1024, 1024), 1 / 1024, np.float32), np.tile(np.linspace(0.1, 1, 8, dtype=np.float32), (1024, 1))
+    model = parse(f"(float[1024, 8] x0) => (x12) {{ {' '.join(layers)} }}", even=even, gain=np.float32(2.9))
+    (y,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x0": x})
+    assert compare(model, x0=x, x12=y)["by_tensor"]["x12"]["verdict"] == "inconclusive"
+    assert compare(model, x0=x, x12=y + 1)["first_fault"] == "x12"

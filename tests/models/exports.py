@@ -68,7 +68,7 @@ class ResNet(nn.Module):
         return self.fc(nn.functional.adaptive_avg_pool2d(x, 1).flatten(1))
 
 
-class _Calling(nn.Module):
+class Calling(nn.Module):
     def __init__(self, model, call):
         super().__init__()
         self.model, self.call = model, call
@@ -87,12 +87,12 @@ def mobilenet_v2():
             layer.momentum = 1.0
     with torch.no_grad():
         model(torch.randn(2, 3, 224, 224))
-    return _Calling(model, lambda model, image: model(image).logits)
+    return Calling(model, lambda model, image: model(image).logits)
 
 
 def vit():
     model = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
-    return _Calling(model, lambda model, image: model(image).logits)
+    return Calling(model, lambda model, image: model(image).logits)
 
 
 def bert(repository):
@@ -100,7 +100,7 @@ def bert(repository):
         bias = torch.where(mask[:, None, None].bool(), 0.0, torch.finfo(torch.float32).min)
         return model(tokens, attention_mask=bias, token_type_ids=types).last_hidden_state
 
-    return _Calling(transformers.BertModel.from_pretrained(repository, add_pooling_layer=False), encode)
+    return Calling(transformers.BertModel.from_pretrained(repository, add_pooling_layer=False), encode)
 
 
 def gpt2():
@@ -115,7 +115,7 @@ def gpt2():
         logits = model(tokens, position_ids=positions, attention_mask=bias, past_key_values=cache).logits
         return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
 
-    return _Calling(transformers.GPT2LMHeadModel.from_pretrained("openai-community/gpt2"), step)
+    return Calling(transformers.GPT2LMHeadModel.from_pretrained("openai-community/gpt2"), step)
 
 
 def _whisper():
@@ -123,7 +123,7 @@ def _whisper():
 
 
 def whisper_encoder():
-    return _Calling(_whisper(), lambda model, features: model.model.encoder(features).last_hidden_state)
+    return Calling(_whisper(), lambda model, features: model.model.encoder(features).last_hidden_state)
 
 
 def whisper_decoder():
@@ -133,7 +133,7 @@ def whisper_decoder():
         hidden = model.model.decoder(tokens, attention_mask=bias, encoder_hidden_states=encoded, use_cache=False)
         return model.proj_out(hidden.last_hidden_state)
 
-    return _Calling(_whisper(), decode)
+    return Calling(_whisper(), decode)
 
 
 MODULES = {

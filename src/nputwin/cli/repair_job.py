@@ -65,7 +65,7 @@ class Job:
         return digest_of([version("nputwin"), self.shared.identity(), files, other, self.storage, self.headroom])
 
     def metric(self) -> Metric:
-        return relative_l2 if self.metric_file is None else _metric_in(self.metric_file)  # type: ignore[no-any-return]
+        return relative_l2 if self.metric_file is None else _metric_in(self.metric_file)
 
     def feeds(self, graph: SourceGraph) -> list[Feed]:
         given, samples = self.shared.given(graph), find_samples(self.source)[0]

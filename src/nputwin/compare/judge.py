@@ -18,6 +18,7 @@ from nputwin.compare.interpreter import Stepper, Values, as_values, varying_node
 from nputwin.compare.metrics import measure, range_of
 from nputwin.compare.results import Cause, Fault, Result, Row
 from nputwin.compare.sources.observations import Observations, numbers_of, without_masks
+from nputwin.compare.witness import sound_run
 from nputwin.errors import InvalidInput, InvalidModel
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
@@ -25,6 +26,8 @@ from nputwin.graph.source import SourceNode
 
 _MOST_EXPLAINED = 20
 """Faults whose causes are sought, since that runs their spans again."""
+_LONG_SPAN, _LUCK = 32, 8
+"""After so many nodes, a device is not blamed for up to so many times the error of a sound run that strays too."""
 
 
 class _Narrower(Exception):
@@ -200,6 +203,14 @@ class Comparison:
         judgement = judge(observed, ours, dtype, arithmetic, span)
         row.own, row.excess = measure(observed, judgement.expected, storage), judgement.excess
         row.verdict = "inconclusive" if judgement.is_loose and span > 1 else "ok"
+        if span >= _LONG_SPAN and 1 < judgement.excess < np.inf and dtype in dtypes.FLOATS and arithmetic.bits is None:
+            sound = sound_run(self.stepper, nodes := self.span(node), self.sources(nodes), name, arithmetic.storage)
+            excess = (
+                0 if sound is None or sound.shape != array.shape else judge(sound, ours, dtype, arithmetic, span).excess
+            )
+            if max(judgement.excess / _LUCK, 0.5) < excess < np.inf:
+                row.verdict = "inconclusive"
+                return
         self._find_fault(node, row, judgement, exact, storage)
 
     def _find_fault(

@@ -63,7 +63,7 @@ class Builder:
 
     def __init__(self, opset: int, taken: Iterable[str], is_fixed: bool = False) -> None:
         self.opset = self.needed = opset
-        self._is_fixed = is_fixed
+        self.is_fixed = is_fixed
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
         self.scope = ""
@@ -102,17 +102,15 @@ class Builder:
             for x in operands
         ]
         dtype = dtype or (dtypes.bool_ if op_type in _PREDICATES else inputs[op_type == "Where"].dtype)
-        if self._is_fixed and (older := self._as_of_old(op_type, inputs, attributes)):
+        if self.is_fixed and (older := self._as_of_old(op_type, inputs)):
             return older
         key = (op_type, *(x.name for x in inputs), repr(attributes))
         if key not in self._written:
             self._written[key] = self.add(op_type, inputs, [dtype], **attributes)[0]
         return self._written[key]
 
-    def _as_of_old(self, op_type: str, inputs: list[Wire], attributes: dict[str, Any]) -> Wire | None:
-        """For an opset that may not be raised. Without `allowzero`, only an empty tensor is reshaped differently."""
-        if self.opset < 14 and "allowzero" in attributes:
-            return self(op_type, *inputs)
+    def _as_of_old(self, op_type: str, inputs: list[Wire]) -> Wire | None:
+        """For an opset that may not be raised."""
         if self.opset < 12 and op_type == "LessOrEqual":
             return self("Or", self("Less", *inputs), self("Equal", *inputs))
         if self.opset < 12 and op_type in ("Max", "Min") and inputs[0].dtype.is_integer:
@@ -122,6 +120,8 @@ class Builder:
     def add(self, op_type: str, inputs: Sequence[Wire], results: Sequence[DType], **attributes: Any) -> list[Wire]:
         types = tuple(x.dtype for x in inputs)
         self.need(_least_opset(op_type, self.opset, types, results[0], frozenset(attributes)))
+        if attributes.get("reduction") in ("min", "max"):
+            self.need(18)
         names = [self.fresh(op_type) for _ in results]
         self.nodes.append(helper.make_node(op_type, [x.name for x in inputs], names, names[0], **attributes))
         return list(map(Wire, names, results))

@@ -65,4 +65,6 @@ def reshape(op: Builder, x: Wire, old: Shape, new: Shape) -> Wire:
             if ones := [axis for axis, dim in enumerate(shape) if is_literal(dim, 1)]:
                 x = op.over_axes(op_type, x, ones)
         return x
+    if op.is_fixed and op.opset < 14 and 0 not in new:  # which differs only if the tensor turns out to be empty
+        return op("Reshape", x, extents(op, new))
     return op("Reshape", x, extents(op, new), allowzero=1)

@@ -16,7 +16,11 @@ from nputwin.graph.types import PartialType, type_name
 _NEW_CHOICES = {
     ("Pad", "mode", b"wrap"): 19,
     ("Resize", "coordinate_transformation_mode", b"half_pixel_symmetric"): 19,
-    **{(op_type, "reduction", x): 18 for op_type in ("ScatterND", "ScatterElements") for x in (b"min", b"max")},
+    **{
+        (op_type, "reduction", x): since
+        for op_type in ("ScatterND", "ScatterElements")
+        for x, since in ((b"min", 18), (b"max", 18), (b"mean", 29))
+    },
 }
 _LAST = np.iinfo(np.int64).max
 
@@ -79,8 +83,8 @@ class Older:
                     raise self._lacks("more than one scale")
                 del attributes["axis"]
             case "Reshape" if "allowzero" in lacked:
-                shape = self._constants[self._inputs[1]].data if self._inputs[1] in self._constants else None
-                if shape is None or shape.all():
+                extents = self._constants[self._inputs[1]].data if self._inputs[1] in self._constants else None
+                if extents is None or extents.all():
                     del attributes["allowzero"]
             case "Shape" if "start" in lacked:
                 self._part = [attributes.pop("start"), attributes.pop("end", _LAST)]
@@ -123,7 +127,7 @@ class Older:
         op.nodes.append(written := helper.make_node(node.op_type, inputs, node.output, node.name or None))
         for name, value in self._attributes.items():
             if value != _default(formal := schema.attributes[name]):
-                written.attribute.append(helper.make_attribute(name, value, attr_type=formal.type.value))
+                written.attribute.append(helper.make_attribute(name, value, attr_type=int(formal.type)))  # type: ignore[call-overload,arg-type,unused-ignore]
         if self._part not in ([], [0, _LAST]):
             written.output[0] = op.fresh("Shape")
             ends = (op.constant([end]).name for end in self._part)

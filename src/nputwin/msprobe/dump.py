@@ -100,7 +100,7 @@ def _object(path: Path, is_optional: bool = False) -> dict[str, Any]:
 
 def _sources(folder: Path) -> dict[str, str]:
     """A stack is stored under a call's name, or once for a list of calls."""
-    sources = {}
+    sources: dict[str, str] = {}
     for key, entry in _object(folder / "stack.json", True).items():
         match entry:
             case [list(names), list(frames)]:

@@ -53,7 +53,7 @@ def save_case(folder: Path, failure: Failure) -> None:
     call, judgement = failure.call, failure.judgement
     (args, kwargs), stored = call.arguments(), call.tensor(call.described("output")[failure.output]).dtype
     is_autocast = stored.itemsize == 2 and stored.is_floating_point and torch.is_tensor(args[0] if args else None)
-    case = {"name": call.name, "args": args, "kwargs": kwargs}
+    case: dict[str, object] = {"name": call.name, "args": args, "kwargs": kwargs}
     case["autocast"] = stored if is_autocast and args[0].dtype is torch.float32 else None
     arrays = {"dumped": judgement.observed, "expected": judgement.expected, "tolerance": judgement.tolerance()}
     torch.save(case | {name: torch.from_numpy(np.array(x)) for name, x in arrays.items()}, data := io.BytesIO())

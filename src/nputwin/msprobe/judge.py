@@ -151,7 +151,7 @@ def _rows(call: Call, explains: bool) -> Iterator[tuple[Row, Failure | None]]:
             continue
         ours = _with_ties(call, array, ours) if call.function in ("argmax", "argmin") else ours
         judgement = _judged(row, array, ours, arithmetic, explains)
-        yield row, row.fault and Failure(call, position, judgement)
+        yield row, Failure(call, position, judgement) if row.fault else None
 
 
 def judge_calls(

@@ -182,7 +182,7 @@ def npu_grouped_matmul_swiglu_quant_v2(
     x_scale_dtype: TypeCode = None,
 ) -> tuple[Any, ...]:
     """A grouped product, SwiGLU and dynamic quantisation, by rows or to an MX format: the codes and their scales."""
-    arguments = locals() | stated_types(locals(), "x_dtype", "weight_dtype")
+    arguments: dict[str, Any] = locals() | stated_types(locals(), "x_dtype", "weight_dtype")
     arguments["quant_dtype"] = code = type_code(
         "quant_dtype", quant_dtype, "int8", "float8_e5m2", "float8_e4m3fn", "float4_e2m1fn"
     )

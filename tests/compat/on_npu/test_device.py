@@ -139,3 +139,19 @@ def test_a_script_for_cuda_can_be_transferred():
 
     assert torch.cuda.is_available()
     assert network().cuda()(torch.ones(2, 3, 8, 8, device="cuda")).to("cuda:0").device.type == "npu"
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x & 6,
+        lambda x: 1 | x,
+        lambda x: x ^ 3,
+        lambda x: x.clone().bitwise_and_(2),
+        lambda x: x % 2.5,
+        lambda x: x << 1,
+    ],
+)
+def test_a_number_stands_for_a_tensor(function):
+    x = torch.arange(5, dtype=torch.int8)
+    torch.testing.assert_close(function(x.npu()).cpu(), function(x))

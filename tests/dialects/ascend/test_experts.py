@@ -75,7 +75,7 @@ def test_init_routing_v2_keeps_only_the_active_experts(form, tokens):
     )  # fmt: skip
     assert torch.equal(expanded, F.pad(X[sources], (0, 0, 0, 2))) and torch.equal(scales, F.pad(scale[sources], (0, 2)))
     inverse = [places.index(place) if place in places else -1 for place in range(10)]
-    assert row_idx.tolist() == (places + [-1] * 4 if form % 2 else inverse)
+    assert row_idx.tolist() == (places + places_of([5, 0]) if form % 2 else inverse)
     assert (counted.dtype, counted.tolist()) == (torch.int64, tokens)
 
 

@@ -31,6 +31,8 @@ APPROXIMATION = 8
 """The error of a library's elementary function, in roundings of the accumulator."""
 _SHARED = 1 / 16
 """The share of the variance that the terms of a reduction have in common, as from one rounded weight."""
+_EVEN = 0.999
+"""The squared mean of terms that are taken to be the same, over their mean square."""
 _WITHIN_FLOAT32 = (1e-10, 1e10)
 """The greatest sum of squares of a product whose factors' squares are taken to fit float32."""
 _LOST_IN_FLOAT32 = 1e-24
@@ -58,6 +60,13 @@ def _squares_times(a: Array, b: Array) -> Array:
     return quick
 
 
+def _drift(total: Array, squares: Array, count: int, arithmetic: Arithmetic) -> Array | None:
+    """Where a sum's terms are all the same, its additions all round the same way, and so their errors add up."""
+    if count < SIGMAS**2 or not (is_even := np.square(total) > _EVEN * count * squares).any():
+        return None
+    return np.where(is_even, np.square(total * (count * arithmetic.of_sums / SIGMAS)), 0)
+
+
 def product(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic | None) -> Estimate:
     is_float, terms = node.output.dtype.is_float, a.value.shape[-1]
     left, right = wide(a.value), wide(once(b.value))
@@ -72,7 +81,9 @@ def product(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic | None)
     # Each partial sum is rounded. Added in order, they are about as large as the terms' norm and the result together.
     of_sum = terms * arithmetic.of_sums**2 if is_float else 0.0
     share = of_sum + sum(x.pending.relative**2 for x in (a, b) if x.pending is not None)
-    variance = _squares_times(left, right) * np.float64(share)
+    variance = (squares := _squares_times(left, right)) * np.float64(share)
+    if is_float and (drift := _drift(result, squares, terms, arithmetic)) is not None:
+        variance += drift
     if a.variance is not None:
         variance += _times(a.variance, np.square(right))
     if b.variance is not None:
@@ -106,7 +117,8 @@ def added(
         terms = operands[0].value * (operands[1].value if op == "dot" else 1)
         count = terms.shape[node.attributes["axis"]] if op == "scan" else terms.size // max(result.size, 1)
         squares = np.square(terms).sum() if op == "dot" else evaluate(node, [np.square(terms)])[0]
-        return noise.variance(result) + count * arithmetic.of_sums**2 * (squares + np.square(result))
+        variance = noise.variance(result) + count * arithmetic.of_sums**2 * (squares + np.square(result))
+        return plus(variance, _drift(result, squares, count, arithmetic))
     if combine in ("add", "multiply"):
         repeats = max(x.value.size for x in operands) / max(result.size, 1) if op != "scan" else result.size
         return noise.variance(result) * max(repeats, 4)

@@ -123,9 +123,9 @@ def detail_lines(row: Row, can_dump_more: bool = True) -> list[str]:
 def summary(result: Result) -> list[str]:
     """How much was compared, and what could not be."""
     if isinstance(result, Prediction):
-        error, name = _left_over(result)
+        left, name = _left_over(result)
         state = "With those nodes kept wide, rounding in the others" if result.faults else "But rounding in many nodes"
-        return [f"{state} adds up to an error of {error:.2g} in {name!r}."] * (error > _NOTABLE)
+        return [f"{state} adds up to an error of {left:.2g} in {name!r}."] * (left > _NOTABLE)
     verdicts = Counter(row.verdict for row in result.rows)
     compared, faults = len(result.rows) - verdicts["unchecked"], verdicts["fault"]
     types = " and ".join(sorted({row.precision for row in result.rows if row.own and "float" in row.precision}))

@@ -59,9 +59,12 @@ def _general_kernel(name: str, overload: str) -> Kernel:
     is_random = torch.Tag.nondeterministic_seeded in operator.tags
     dropout = names.index("dropout_p") if "dropout_p" in names else None
     from_cpu = _TAKEN_FROM_THE_CPU.get(name, ())
+    takes_numbers = torch._C._should_allow_numbers_as_tensors(name)
+    only_tensors = {x.name for x in parameters if isinstance(x.type, torch.TensorType) and not takes_numbers}
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         targets: list[tuple[Tensor, Tensor]] = []
+        other = next((x for x in args if isinstance(x, Tensor)), 0)
 
         def moved(argument: str, item: Any) -> Any:
             if isinstance(item, Tensor):
@@ -77,6 +80,8 @@ def _general_kernel(name: str, overload: str) -> Kernel:
             if isinstance(item, torch.device):
                 check_index(item)
                 return CPU
+            if argument in only_tensors and isinstance(item, int | float | complex):  # the dispatcher unwrapped it
+                return torch.tensor(item, dtype=torch.result_type(other, item), device=CPU)
             return item
 
         args = tuple(map(moved, names, args))

@@ -43,10 +43,10 @@ def register() -> None:
     _autocast.register(kernels, fallbacks)
     _storage.register()
     kernels.impl("_pin_memory", lambda self, device=None: self.clone(), "CPU")  # all host memory is the device's
-    torch.Generator = random.Generator  # type: ignore[misc]
+    torch.Generator = random.Generator
     for name in _ACCELERATOR_FUNCTIONS:
         setattr(torch.accelerator, name, getattr(npu, name))
-    torch.accelerator.get_memory_info = npu.mem_get_info  # type: ignore[assignment]
+    torch.accelerator.get_memory_info = npu.mem_get_info
     for name, dtype in _LEGACY_TYPES.items():
         setattr(npu, f"{name}Tensor", _LegacyType(f"{name}Tensor", (), {"dtype": dtype, "__module__": "torch.npu"}))
     for name in ("amp", "memory", "random", "streams"):

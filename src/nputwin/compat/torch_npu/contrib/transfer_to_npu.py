@@ -55,7 +55,7 @@ def _transfer() -> None:
     for owner, names in owners:
         for name in names.split():
             setattr(owner, name, _redirected(getattr(owner, name)))
-    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)  # type: ignore[attr-defined]
+    torch.nn.parameter.UninitializedTensorMixin._allowed_methods.append(torch.Tensor.to)
     for name, item in vars(npu).items():
         if not name.startswith("_") and hasattr(torch.cuda, name):
             setattr(torch.cuda, name, _redirected(item) if callable(item) and not isinstance(item, type) else item)
@@ -63,7 +63,7 @@ def _transfer() -> None:
     for owner, names in ((torch.Tensor, "cuda is_cuda"), (torch.nn.Module, "cuda")):
         for name in names.split():
             setattr(owner, name, getattr(owner, name.replace("cuda", "npu")))
-    torch.Tensor.cuda = _redirected(torch.Tensor.cuda)  # type: ignore[method-assign]
+    torch.Tensor.cuda = _redirected(torch.Tensor.cuda)
 
 
 _transfer()

@@ -12,7 +12,7 @@ __all__ = [
     "seed", "seed_all", "set_rng_state", "set_rng_state_all",
 ]  # fmt: skip
 
-_Generator = torch._C.Generator
+_Generator: Any = torch._C.Generator
 
 
 class _AnyGenerator(type(_Generator)):  # type: ignore[misc]
@@ -26,12 +26,12 @@ class Generator(_Generator, metaclass=_AnyGenerator):
     def __new__(cls, device: Any = "cpu") -> Any:
         if torch.device(device).type == "npu":
             return _Generator.__new__(_DeviceGenerator)
-        return _Generator.__new__(_Generator if cls is Generator else cls, device)  # type: ignore[call-arg]
+        return _Generator.__new__(_Generator if cls is Generator else cls, device)
 
 
 class _DeviceGenerator(Generator):
     @property
-    def device(self) -> torch.device:  # type: ignore[override]
+    def device(self) -> torch.device:
         return torch.device("npu", 0)
 
     def __reduce__(self) -> tuple[Any, ...]:

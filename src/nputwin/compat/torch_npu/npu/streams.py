@@ -54,7 +54,7 @@ class Stream(torch.Stream):
     def __new__(cls, device: Any = None, priority: int = 0, **options: Any) -> Self:
         check_index(device)
         kind = int(torch._C._autograd.DeviceType.PrivateUse1)
-        return super().__new__(cls, stream_id=next(_numbers), device_index=0, device_type=kind)  # type: ignore[call-arg]
+        return super().__new__(cls, stream_id=next(_numbers), device_index=0, device_type=kind)
 
     def __init__(self, device: Any = None, priority: int = 0, **options: Any) -> None:
         self._contexts: list[StreamContext] = []
@@ -103,7 +103,7 @@ def default_stream(device: Any = None) -> Stream:
 
 
 def current_stream(device: Any = None) -> Stream:
-    return getattr(_thread, "stream", default_stream(device))
+    return vars(_thread).get("stream", default_stream(device))
 
 
 def set_stream(stream: Stream | None) -> None:

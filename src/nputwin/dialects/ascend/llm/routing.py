@@ -100,8 +100,8 @@ def init_routing_v2(
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Sort the places `i * K + k` by expert, copy row i of x to each, and quantise in `quant_mode` 0 or 1.
 
-    `expanded_row_idx` gives each place's new row or -1 (`row_idx_type` 0), or each new row's place (1). `drop_pad_mode`
-    1 cuts or pads each expert to its capacity.
+    `expanded_row_idx` gives each place's new row or -1 (`row_idx_type` 0), or each new row's place, with those of other
+    experts last (1). `drop_pad_mode` 1 cuts or pads each expert to its capacity.
 
     Source: Ascend/op-plugin: docs/zh/custom_APIs/torch_npu/torch_npu-npu_moe_init_routing_v2.md
     Inferred: what the device leaves unwritten is 0, or -1 for an index; without its flag, `tokens` is empty.
@@ -123,7 +123,7 @@ def init_routing_v2(
     (start, end), total, experts = bounds, expert_idx.size, _flat(expert_idx)
     experts = fn.checked(experts, (experts >= 0) & (experts < limit), "expert_idx must be from 0 to expert_num - 1")
     keys = fn.where((experts >= start) & (experts < end), experts - start, _NO_EXPERT)
-    order, rank = fn.argsort(keys), fn.arange(total)
+    order, rank = fn.argsort(fn.where(experts >= start, experts, _NO_EXPERT)), fn.arange(total)
     sorted_keys = fn.gather(keys, order)
 
     def counts() -> Tensor:
@@ -141,11 +141,7 @@ def init_routing_v2(
         row_idx = _undo(order, fn.where(seat < expert_capacity, sorted_keys * expert_capacity + seat, -1))
     else:
         active = sorted_keys < _NO_EXPERT
-        row_idx = (
-            cast(fn.where(active, order, -1), dtypes.int32)
-            if row_idx_type
-            else _undo(order, fn.where(active, rank, -1))
-        )
+        row_idx = cast(order, dtypes.int32) if row_idx_type else _undo(order, fn.where(active, rank, -1))
         length = dims.minimum(total, active_num) if active_num > 0 else total
         filled, places, owners = (
             fn.narrow(part, 0, 0, length) for part in (active, order, fn.where(active, sorted_keys, 0))
