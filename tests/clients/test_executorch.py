@@ -4,9 +4,13 @@ What Arm's model gave is kept beside the environment, in executorch-calls, since
 """
 
 import json
+import subprocess
+import sys
 
+import numpy as np
 import pytest
 
+import nputwin
 from tests.clients.environments import FOLDER, PROGRAMS
 
 REQUIREMENTS = ["executorch[ethos-u]==1.4.1", "torch==2.13.0", "pytest", "transformers"]
@@ -63,3 +67,23 @@ def test_operator_tests_that_pass_on_arms_model_pass_on_the_stand_in(client, nam
 def test_a_default_export_gives_arms_verdict_and_bits(client, model, precision):
     client.run(PROGRAMS / "executorch_models.py", CALLS / "models", case := f"{model}-{precision}")
     assert [x for x in replay(client, CALLS / "models" / case) if x["differs"]] == []
+
+
+def test_a_range_that_is_too_narrow_is_named_by_its_module(client, tmp_path):
+    client.run(PROGRAMS / "executorch_pair.py", tmp_path)
+    (declared,) = nputwin.InferenceSession(tmp_path / "float.tosa").get_inputs()
+    (tmp_path / "samples").mkdir()
+    for number, x in enumerate(np.load(tmp_path / "samples.npy")):
+        x = x if list(x.shape) == declared.shape else x.transpose(0, 2, 3, 1)
+        np.savez(tmp_path / f"samples/{number}.npz", **{declared.name: x})
+
+    def result_of(command, other, *options):
+        words = [sys.executable, "-m", "nputwin", command, "float.tosa", "--against", other, "--json", *options]
+        done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode < 2, done.stderr
+        return json.loads(done.stdout)
+
+    healthy, narrow = (result_of("compare", name, "-i", "samples/0.npz") for name in ("int8.tosa", "narrow.tosa"))
+    assert healthy["first_fault"] is None and sum(row["verdict"] == "ok" for row in healthy["rows"]) >= 8
+    assert next(row["module"] for row in narrow["rows"] if row["fault"]) == "blocks.1.conv"
+    assert result_of("repair", "narrow.tosa", "--samples", "samples")["ranking"][0]["module"] == "blocks.1.conv"

@@ -116,3 +116,11 @@ def test_a_long_span_that_amplifies_rounding_is_inconclusive_and_hides_no_large_
     (y,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x0": x})
     assert compare(model, x0=x, x12=y)["by_tensor"]["x12"]["verdict"] == "inconclusive"
     assert compare(model, x0=x, x12=y + 1)["first_fault"] == "x12"
+
+
+def test_partial_sums_may_be_far_larger_than_the_result(compare):
+    half = np.random.default_rng(0).uniform(1, 2, (64, 1500)).astype(np.float32)
+    x, w = np.concatenate([half, half[:, ::-1]], 1), np.repeat(np.float32([[1], [-1]]), 1500, 0)
+    y, model = np.cumsum(x * w.T, axis=1)[:, -1:], parse("(float[64, 3000] x) => (y) { y = MatMul(x, w) }", w=w)
+    assert compare(model, x=x, y=y)["first_fault"] is None
+    assert compare(model, x=x, y=y + 0.2)["first_fault"] == "y"

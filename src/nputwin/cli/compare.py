@@ -106,7 +106,7 @@ def compare(
     if against is not None and keep_dtype:
         raise InvalidInput("--keep-dtype writes a prediction's list, so give --as without --against")
     load_plugins(plugins or ())
-    stepper = Stepper(read_model(file))
+    stepper = Stepper(read_model(file), tracked)
     given, precision = read_inputs(inputs or (), stepper.graph, casts), precision_of(storage, saturate)
     written: dict[Path, str] = {}
     result: Result

@@ -1,6 +1,6 @@
 """Running a model one source node at a time, in float64, holding only the values that are still to be read."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +47,10 @@ class _Body(NamedTuple):
 class Stepper:
     """A checked model. `calls` lacks the nodes whose operators are unknown, and `types` the values that they decide."""
 
-    def __init__(self, graph: SourceGraph) -> None:
+    def __init__(
+        self, graph: SourceGraph, track: Callable[[Sequence[SourceNode]], Iterable[SourceNode]] = iter
+    ) -> None:
+        self._track = track
         self.graph, self.nodes = graph, graph.nodes_for(graph.outputs)
         self.writers = {name: node for node in self.nodes for name in node.outputs if name}
         self._constants = registry.constant_values(graph.constants)
@@ -64,7 +67,7 @@ class Stepper:
     def walk(self, *streams: dict[str, Any]) -> Iterator[SourceNode]:
         """The nodes in order. Each value is dropped from the streams once its last reader has been dealt with."""
         last_reader = {name: node for node in self.nodes for name in (*node.outputs, *node.reads)}
-        for node in self.nodes:
+        for node in self._track(self.nodes):
             yield node
             for name in (*node.reads, *node.outputs):
                 if last_reader[name] is node:

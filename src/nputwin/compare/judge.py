@@ -26,6 +26,8 @@ from nputwin.graph.source import SourceNode
 
 _MOST_EXPLAINED = 20
 """Faults whose causes are sought, since that runs their spans again."""
+_NEAR = 32
+"""An error of fewer tolerances gets a second look."""
 _LONG_SPAN, _LUCK = 32, 8
 """After so many nodes, a device is not blamed for up to so many times the error of a sound run that strays too."""
 
@@ -201,6 +203,9 @@ class Comparison:
         arithmetic = arithmetic._replace(storage=coarsest(storage, arithmetic.storage))
         span = len(self._behind(node))
         judgement = judge(observed, ours, dtype, arithmetic, span)
+        is_near = 1 < judgement.excess < _NEAR and storage is dtypes.float32 and arithmetic.bits is None
+        if is_near and (again := self._replay(node, name, arithmetic._replace(follows_sums=True))):
+            judgement = min(judgement, judge(observed, again, dtype, arithmetic, span), key=lambda x: x.excess)
         row.own, row.excess = measure(observed, judgement.expected, storage), judgement.excess
         row.verdict = "inconclusive" if judgement.is_loose and span > 1 else "ok"
         if span >= _LONG_SPAN and 1 < judgement.excess < np.inf and dtype in dtypes.FLOATS and arithmetic.bits is None:

@@ -114,6 +114,8 @@ class Arithmetic(NamedTuple):
     """Whether the loss of digits below the least normal number counts as rounding."""
     overflow: float | None = None
     """What a result beyond float16 becomes, to try that as a cause. Otherwise the range has no end."""
+    follows_sums: bool = False
+    """Whether a product's partial sums are computed, which is slow, and not taken to be as large as is usual."""
 
     @property
     def noise(self) -> Noise:

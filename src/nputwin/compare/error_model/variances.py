@@ -31,6 +31,7 @@ APPROXIMATION = 8
 """The error of a library's elementary function, in roundings of the accumulator."""
 _SHARED = 1 / 16
 """The share of the variance that the terms of a reduction have in common, as from one rounded weight."""
+_PARTS = 16
 _EVEN = 0.999
 """The squared mean of terms that are taken to be the same, over their mean square."""
 _WITHIN_FLOAT32 = (1e-10, 1e10)
@@ -67,6 +68,15 @@ def _drift(total: Array, squares: Array, count: int, arithmetic: Arithmetic) -> 
     return np.where(is_even, np.square(total * (count * arithmetic.of_sums / SIGMAS)), 0)
 
 
+def _partial_squares(left: Array, right: Array) -> Array:
+    """The mean square of the partial sums. A filter whose taps cancel each other takes them far above its result."""
+    total = squares = np.zeros(())
+    for part in np.array_split(np.arange(left.shape[-1]), _PARTS):
+        total = total + _times(left[..., part], right[..., part, :])
+        squares = squares + np.square(total)
+    return squares / _PARTS
+
+
 def product(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic | None) -> Estimate:
     is_float, terms = node.output.dtype.is_float, a.value.shape[-1]
     left, right = wide(a.value), wide(once(b.value))
@@ -84,6 +94,8 @@ def product(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic | None)
     variance = (squares := _squares_times(left, right)) * np.float64(share)
     if is_float and (drift := _drift(result, squares, terms, arithmetic)) is not None:
         variance += drift
+    if is_float and arithmetic.follows_sums:
+        variance += of_sum * _partial_squares(left, right)
     if a.variance is not None:
         variance += _times(a.variance, np.square(right))
     if b.variance is not None:
