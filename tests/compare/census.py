@@ -1,6 +1,7 @@
 """Hold healthy runtimes to the judge on the whole catalogue: `python -m tests.compare.census [MODEL ...]`.
 
 Each gives every tensor, and then only the outputs, for which it may fuse what it likes. Any fault is a false alarm.
+With `--float16`, the runtime is PyTorch in that type, which gives only the outputs.
 """
 
 import sys
@@ -39,13 +40,25 @@ def observations(path, stepper, feed):
     yield "OpenVINO", dict(zip(outputs, map(np.array, in_openvino(path, feed, 1)()), strict=True))
 
 
-def main(names):
+def in_float16(name, stepper, feed):
+    if (module := architectures.in_torch(name)) is not None:
+        import torch
+
+        with torch.no_grad():
+            found = module.half()(
+                *(x.half() if x.is_floating_point() else x for x in map(torch.from_numpy, feed.values()))
+            )
+        found = found if isinstance(found, tuple | list) else [found]
+        yield "PyTorch, float16", dict(zip(stepper.graph.outputs, (x.numpy() for x in found), strict=True))
+
+
+def main(names, is_narrow):
     alarms = 0
     for name in names:
         path, feed = architectures.load(name)
         stepper = Stepper(read_model(path))
-        for runtime, tensors in observations(path, stepper, feed):
-            rows = api.judge(stepper, tensors, feed, None).rows
+        for runtime, tensors in in_float16(name, stepper, feed) if is_narrow else observations(path, stepper, feed):
+            rows = api.judge(stepper, tensors, feed, "float16" if is_narrow else None).rows
             faults, loose = ([x for x in rows if x.verdict == verdict] for verdict in ("fault", "inconclusive"))
             worst, alarms = max(rows, key=lambda row: row.excess or 0), alarms + bool(faults)
             closest = f"at most {worst.excess or 0:.2f} of the tolerance, at {worst.node} ({worst.operator})"
@@ -57,4 +70,9 @@ def main(names):
 
 
 if __name__ == "__main__":
-    sys.exit(bool(main(sys.argv[1:] or [x for x in architectures.NAMES if x not in architectures.CONVERTED])))
+    asked = [x for x in sys.argv[1:] if x != "--float16"]
+    sys.exit(
+        bool(
+            main(asked or [x for x in architectures.NAMES if x not in architectures.CONVERTED], "--float16" in sys.argv)
+        )
+    )

@@ -27,10 +27,12 @@ class Device:
         """The inputs and every tensor that depends on them. `fault` changes the output of the node named `faulty`."""
         constants, tensors = dict(self._constants), {name: self._held(x) for name, x in feed.items()}
         for node in self.nodes:
-            operands = [tensors[name] if name in tensors else constants[name] for name in node.input]
-            y = self._held(self.compute(node, operands))
+            operands = [tensors[name] if name in tensors else constants[name] for name in node.input if name]
+            results = self.compute(node, operands)
+            y, *others = map(self._held, results if isinstance(results, list) else [results])
             y = self._held(fault(y)) if node.name == faulty else y
-            (tensors if any(name in tensors for name in node.input) else constants)[node.output[0]] = y
+            store = tensors if any(name in tensors for name in node.input) else constants
+            store.update(zip(filter(None, node.output), (y, *others), strict=True))
         return tensors
 
 
@@ -45,14 +47,14 @@ class OnnxRuntime(Device):
         self._options.intra_op_num_threads, self._options.log_severity_level = 1, 3
 
     def compute(self, node, operands):
-        feed = dict(zip(node.input, operands, strict=True))
+        feed = dict(zip(filter(None, node.input), operands, strict=True))
         if node.output[0] not in self._sessions:
             types = {name: helper.np_dtype_to_tensor_dtype(x.dtype) for name, x in feed.items()}
             inputs = [helper.make_tensor_value_info(name, element, None) for name, element in types.items()]
-            graph = helper.make_graph([node], "g", inputs, [onnx.ValueInfoProto(name=node.output[0])])
+            graph = helper.make_graph([node], "g", inputs, [onnx.ValueInfoProto(name=x) for x in node.output if x])
             model = helper.make_model(graph, opset_imports=self.model.opset_import, ir_version=self.model.ir_version)
             self._sessions[node.output[0]] = self._session_of(model.SerializeToString(), self._options)
-        return self._sessions[node.output[0]].run(None, feed)[0]
+        return self._sessions[node.output[0]].run(None, feed)
 
 
 class PyTorch(Device):

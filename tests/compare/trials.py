@@ -1,7 +1,7 @@
 """Plant one fault at a random node of a real model, and see whether the comparison names it first.
 
-`python -m tests.compare.trials` runs 100 trials with faults and 24 without. It fails if fewer than 95 in 100 are
-found, or if a clean dump raises an alarm. A trial follows from its seed.
+`python -m tests.compare.trials` runs 100 trials with faults and 24 without. It fails if fewer than 98 in 100 are
+found, if more than 2 get a wrong cause, or if a clean dump raises an alarm. A trial follows from its seed.
 """
 
 import argparse
@@ -20,9 +20,14 @@ from nputwin.dialects.readers import read_model
 from nputwin.formats.precision import Precision
 from tests.compare.device_files import write_device_dump
 from tests.compare.devices import OnnxRuntime, PyTorch
-from tests.models import catalogue
+from tests.models import architectures, catalogue
 
 MODELS = ("minilm", "resnet18", "smollm2")
+ARCHITECTURES = (
+    "mobilenet_v3", "shufflenet_v2", "yolov8n", "ppocr_v2_cls", "ppocr_v4_rec", "crnn", "electra_small",
+    "wakeword_embedding", "rapid_orientation",
+)  # fmt: skip
+"""Small ones of the speed benchmark's. ONNX Runtime runs them in float32 only."""
 FORMS = {"npz": 1, "safetensors": 1 / 2, "binary": 1 / 2, "npy": 1 / 4}
 """The share of the tensors that each kind of dump holds. The last two are fused, renamed and padded as Ascend's."""
 
@@ -77,10 +82,24 @@ FAULTS = {
         y, random, lambda x: (_bits(x) ^ 2 << np.finfo(x.dtype).nmant).view(x.dtype)
     ),
 }
+RIGHT_CAUSES = {
+    "one NaN": {"nan"},
+    "overflow": {"overflow", "nan"},
+    "saturation": {"saturation"},
+    "underflow": {"underflow"},
+    "truncation": {"narrow_precision", "rounding_mode"},
+    "swapped axes": {"swapped_axes"},
+    "tail block": {"tail_block"},
+    "scale 1.03": {"scale"},
+    "one exponent bit": {"one_channel", "overflow", "nan"},
+}
+"""What may be named first. Within a span an infinity turns into NaN, and one element spreads along its row."""
 
 
 @cache
 def _model(name):
+    if name in ARCHITECTURES:
+        return onnx.load(architectures.path(name))
     if name == "minilm":
         return onnx.load(catalogue.minilm_file())
     if name == "smollm2":
@@ -104,6 +123,8 @@ def _device(name, dtype):
 
 
 def _feed(name, random):
+    if name in ARCHITECTURES:
+        return architectures.sample(name, int(random.integers(1000)))
     length = int(random.integers(6, 20))
     if name == "minilm":
         ids, mask = random.integers(1000, 30000, (1, length)), np.arange(length)[None] < length - 2
@@ -140,11 +161,13 @@ class Outcome(NamedTuple):
     passed: bool
     text: str
     span: int = 0
+    is_misleading: bool = False
 
 
 def _setting(seed, name):
     random = np.random.default_rng(seed)
-    return random, str(random.choice(["float32", "float16"])), str(random.choice(list(FORMS))), _feed(name, random)
+    dtype, form = str(random.choice(["float32", "float16"])), str(random.choice(list(FORMS)))
+    return random, "float32" if name in ARCHITECTURES else dtype, form, _feed(name, random)
 
 
 def with_fault(seed, name):
@@ -170,7 +193,8 @@ def with_fault(seed, name):
         return Outcome(False, text + "no alarm")
     span, causes = faults[0].fault.span, [cause.kind for cause in faults[0].fault.causes]
     text += f"named {faults[0].node}, span of {len(span)}, {causes}"
-    return Outcome(node.name in [x.name for x in span], text, len(span))
+    is_misleading = bool(causes) and causes[0] not in RIGHT_CAUSES.get(kind, ())
+    return Outcome(node.name in [x.name for x in span], text + " WRONG CAUSE" * is_misleading, len(span), is_misleading)
 
 
 def without_fault(seed, name, dtype, form):
@@ -187,7 +211,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=100)
     parser.add_argument("--seed", type=int, default=2000, help="that of the first trial")
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--models", nargs="+", choices=MODELS + ARCHITECTURES, default=MODELS + ARCHITECTURES)
     arguments = parser.parse_args()
     sys.path.append(str(Path(__file__).parents[2] / "examples"))
 
@@ -196,13 +220,16 @@ def main():
         return outcome
 
     models, seeds = arguments.models, range(arguments.seed, arguments.seed + arguments.trials)
-    settings = [(name, dtype, form) for name in models for dtype in ("float32", "float16") for form in FORMS]
+    settings = [
+        (name, dtype, form) for name in models if name in MODELS for dtype in ("float32", "float16") for form in FORMS
+    ]
     clean = [shown(without_fault(arguments.seed + at, *setting)) for at, setting in enumerate(settings)]
-    spans = [x.span for seed in seeds if (x := shown(with_fault(seed, models[seed % len(models)]))).passed]
+    outcomes = [shown(with_fault(seed, models[at * len(models) // len(seeds)])) for at, seed in enumerate(seeds)]
+    spans, misleading = [x.span for x in outcomes if x.passed], sum(x.is_misleading for x in outcomes)
     alarms = sum(not outcome.passed for outcome in clean)
     print(f"Named first in {len(spans)} of {len(seeds)}; {spans.count(1)} as one node, at most {max(spans, default=0)}")
-    print(f"Alarms from {alarms} of {len(clean)} clean dumps")
-    sys.exit(bool(alarms) or len(spans) < 0.95 * len(seeds))
+    print(f"Alarms from {alarms} of {len(clean)} clean dumps; {misleading} wrong causes")
+    sys.exit(bool(alarms) or len(spans) < 0.98 * len(seeds) or misleading > 0.02 * len(seeds))
 
 
 if __name__ == "__main__":
