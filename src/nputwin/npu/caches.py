@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from nputwin.errors import Unsupported
-from nputwin.npu.calling import call, like, overwrite
+from nputwin.npu.calling import PLAIN_RUNNERS, call, like, operator_runner, overwrite
 from nputwin.npu.forwarding import forward, forward_arrays
 from nputwin.npu.kinds import Ints, Written
+from nputwin.runtime.arrays import as_array
 
 __all__ = [
     "_npu_reshape_and_cache",
@@ -27,12 +28,34 @@ def _scatter(caller: str, slots: Any, mode: str, **pairs: tuple[Any, Any]) -> No
     """No cache is written unless all can be."""
     if np.ndim(slots) == 1 and not len(slots):
         return
-    updated = [
-        call(caller, "ScatterPaCache", {name: x, f"{name}_cache": cache, "slots": slots}, 1, cache_mode=str(mode))[0]
-        for name, (x, cache) in pairs.items()
-    ]
-    for (name, (_, cache)), array in zip(pairs.items(), updated, strict=True):
-        overwrite(f"{name}_cache", cache, array)
+    updates = []
+    for name, (x, cache) in pairs.items():
+        pages, part, places = _touched(f"{name}_cache", cache, slots, mode)
+        inputs = {name: x, f"{name}_cache": part, "slots": places}
+        updates.append((name, cache, pages, *call(caller, "ScatterPaCache", inputs, 1, cache_mode=str(mode))))
+    for name, cache, pages, array in updates:
+        if pages is None:
+            overwrite(f"{name}_cache", cache, array)
+        else:
+            cache[pages] = like(cache, array)
+
+
+def _touched(name: str, cache: Any, slots: Any, mode: str) -> tuple[list[int] | None, Any, Any]:
+    """The pages that the slots lie in, a cache of just those, and the slots in that. Or None, and both as they are."""
+    held, places = as_array(cache, name), as_array(slots, "slots")
+    is_writable = hasattr(cache, "copy_") or (isinstance(cache, np.ndarray) and cache.flags.writeable)
+    if operator_runner.get() in PLAIN_RUNNERS and is_writable and held.ndim == 4 and places.dtype.kind == "i":
+        size = held.shape[2 if mode == "PA_NZ" else 1]
+        if 0 <= places.max(initial=-1) < len(held) * size and not getattr(cache, "requires_grad", False):
+            pages = np.unique(places[places >= 0] // size)
+            moved = np.where(places < 0, -1, np.searchsorted(pages, places // size) * size + places % size)
+            return pages.tolist(), held[pages], moved.astype(places.dtype)
+    return None, cache, slots
+
+
+def _refuse_compression(caller: str, *arguments: Any) -> None:
+    if any(x is not None for x in arguments):
+        raise Unsupported(f"{caller}: compress_lens, its offsets and seq_lens are not supported")
 
 
 def _is_by_token(key: Any, cache: Any) -> bool:
@@ -52,8 +75,7 @@ def npu_scatter_pa_kv_cache(
     cache_mode: str | None = "PA_NZ",
 ) -> None:
     """Write each token's key and value at its slot. A cache `[P, S, N, D]` is taken as such in any mode."""
-    if any(x is not None for x in (compress_lens, compress_seq_offsets, seq_lens)):
-        raise Unsupported("npu_scatter_pa_kv_cache: compress_lens, compress_seq_offsets and seq_lens are not supported")
+    _refuse_compression("npu_scatter_pa_kv_cache", compress_lens, compress_seq_offsets, seq_lens)
     is_fractal = np.shape(key_cache)[1:2] + np.shape(key_cache)[3:] == np.shape(key)[1:]
     mode = "Norm" if _is_by_token(key, key_cache) and not is_fractal else cache_mode or "PA_NZ"
     _scatter("npu_scatter_pa_kv_cache", slot_mapping, mode, key=(key, key_cache), value=(value, value_cache))
@@ -69,8 +91,9 @@ def npu_scatter_pa_cache(
     key_cache: Written,
 ) -> Any:
     """`npu_scatter_pa_kv_cache` for one cache, which is returned."""
-    (updated,) = forward_arrays(npu_scatter_pa_cache, "ScatterPaCache", locals())
-    return overwrite("key_cache", key_cache, updated)
+    _refuse_compression("npu_scatter_pa_cache", compress_lens, compress_seq_offset, seq_lens)
+    _scatter("npu_scatter_pa_cache", slot_mapping, "Norm", key=(key, key_cache))
+    return key_cache
 
 
 def _npu_reshape_and_cache(

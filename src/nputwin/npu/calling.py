@@ -15,6 +15,8 @@ from nputwin.runtime.single_op import call_operator
 
 operator_runner: ContextVar[Callable[..., list[Array]]] = ContextVar("operator_runner", default=call_operator)
 """What runs the operators that a function calls. Whoever wants to check, trace or judge them puts its own here."""
+PLAIN_RUNNERS: set[Callable[..., list[Array]]] = {call_operator}
+"""Those that only compute. For them a function may look at its arguments' elements, and hand over a part."""
 
 
 def call(caller: str, op_type: str, inputs: dict[str, Any], outputs: int, **attributes: Any) -> list[Array]:

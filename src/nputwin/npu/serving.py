@@ -205,8 +205,8 @@ def _npu_paged_attention(
     """One step for each sequence: `query` is `[B, N, D]`, and a cache `[P, S, N, D]`."""
     if np.ndim(query) != 3 or np.ndim(key_cache) != 4 or np.ndim(value_cache) != 4:
         raise InvalidInput("_npu_paged_attention: query must be [B, N, D], and each cache [P, S, N, D]")
-    key, value = (as_array(x, "a cache").transpose(0, 2, 1, 3) for x in (key_cache, value_cache))
-    query, block_size = as_array(query, "query")[:, :, None], key.shape[2]
+    key, value = (as_array(x, "a cache").reshape(*np.shape(x)[:2], -1) for x in (key_cache, value_cache))
+    query, block_size = as_array(query, "query")[:, :, None], key.shape[1]
     arguments = {
         "query": query,
         "key_cache": key,

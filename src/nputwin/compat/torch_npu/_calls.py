@@ -11,7 +11,7 @@ from nputwin.compat.torch_npu._limits import check_limits
 from nputwin.compat.torch_npu._placement import mixed_devices, to_device
 from nputwin.errors import Error
 from nputwin.formats.dtypes import Array
-from nputwin.npu.calling import operator_runner
+from nputwin.npu.calling import PLAIN_RUNNERS, operator_runner
 from nputwin.runtime.single_op import call_operator
 
 Function = Callable[..., Any]
@@ -40,6 +40,9 @@ def run_checked(
     results = call_operator(caller, domain, op_type, inputs, outputs, **attributes)
     check_limits(caller, op_type, inputs, attributes)
     return results
+
+
+PLAIN_RUNNERS.add(run_checked)
 
 
 def run_on_host(function: Function, arguments: Arguments, runner: Function = run_checked) -> Any:

@@ -210,7 +210,13 @@ def fused_infer_attention_score(
     def by_head(name: str, x: Tensor) -> Tensor:
         if block_table is None:
             return heads.split_heads(name, x, layouts[0], count)
-        return heads.pages(_cache_heads(name, x, count), block_table, lengths, batch, block_size)
+        if x.rank != 5:
+            return heads.pages(_cache_heads(name, x, count), block_table, lengths, batch, block_size)
+        # The pages are read first, since putting a fractal cache in order would copy all of it.
+        blocks = heads.pages(
+            x.reshape(x.shape[0], x.shape[1] * x.shape[2], *x.shape[3:]), block_table, lengths, batch, block_size
+        )
+        return _cache_heads(name, blocks.reshape(batch, *x.shape[1:3], *blocks.shape[2:]), count)
 
     k = _real("key", by_head("key", key), key_antiquant_scale, key_antiquant_offset)
     v = _real("value", by_head("value", value), value_antiquant_scale, value_antiquant_offset)
