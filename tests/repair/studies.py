@@ -1,12 +1,13 @@
 """Repair real models, and check the results with other tools: `python -m tests.repair.studies FOLDER MODEL BOUND`.
 
-It needs scikit-image, timm and espeak-ng, and onnxconverter-common for `--peer`.
+It needs scikit-image and espeak-ng, and onnxconverter-common for `--peer`.
 """
 
 import argparse
 import json
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +74,7 @@ def in_float16(folder, feeds, bound, peer):
     exact, others = _session(folder / "m.onnx"), feeds[_SEARCHED:]
     golden = [exact.run(None, feed) for feed in others]
     plain = nputwin.InferenceSession(folder / "m.onnx", precision="float16")
-    print(f"plain float16: up to {_errors(plain, others[:20], golden).max():.2g}", flush=True)
+    print(f"plain float16: up to {_errors(plain, others, golden).max():.2g}", flush=True)
     _repaired(folder, feeds[:_SEARCHED], "--as", "float16", "--max-error", bound)
     _check("repaired", folder / "fixed.onnx", others, golden)
     if peer:
@@ -118,6 +119,7 @@ def main():
     parser.add_argument("--peer", action="store_true")
     arguments = parser.parse_args()
     sys.path.append(str(Path(__file__).parents[2] / "examples"))
+    import_module("tests.models.modules")  # it brings timm, which DETR needs, before transformers looks for it
     from tests.repair import subjects
 
     (folder := arguments.folder).mkdir(exist_ok=True)

@@ -26,6 +26,8 @@ from nputwin.graph.source import SourceNode
 
 _MOST_EXPLAINED = 20
 """Faults whose causes are sought, since that runs their spans again."""
+_MOST_FUSED = 8
+"""Nodes that one kernel is taken to compute."""
 _NEAR = 32
 """An error of fewer tolerances gets a second look."""
 _LONG_SPAN, _LUCK = 32, 8
@@ -253,6 +255,8 @@ class Comparison:
         if not found and sum(earlier.fault is not None for earlier in self._rows) < _MOST_EXPLAINED:
             evidence = causes.Evidence(observed, expected, judgement.tolerance(), wrong, storage, replay)
             found = self._other_rounding(node, row.tensor, observed) or causes.explain(evidence)
+            if len(self._behind(node)) > _MOST_FUSED:  # there, any small fault stays within its row
+                found = [cause for cause in found if cause.kind not in ("one_channel", "bias")]
         row.verdict = "fault"
         row.fault = Fault(
             int(wrong.sum()),
