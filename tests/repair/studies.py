@@ -80,9 +80,13 @@ def in_float16(folder, feeds, bound, peer):
     if peer:
         from onnxconverter_common.auto_mixed_precision import auto_convert_mixed_precision
 
+        options = onnxruntime.SessionOptions()  # it fails on casts from float32 to float32, which this removes
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(folder / "basic.onnx")
+        onnxruntime.InferenceSession(folder / "m.onnx", options)
         started = time.monotonic()
         model = auto_convert_mixed_precision(
-            onnx.load(folder / "m.onnx"), feeds[0], lambda x, y: _error(y, x) <= bound, keep_io_types=True
+            onnx.load(folder / "basic.onnx"), feeds[0], lambda x, y: _error(y, x) <= bound, keep_io_types=True
         )
         print(f"onnxconverter-common: {time.monotonic() - started:.0f} s on one sample", flush=True)
         onnx.save(model, folder / "peer.onnx")

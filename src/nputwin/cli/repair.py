@@ -136,8 +136,10 @@ def _print(result: Repair, narrow: str, files: Sequence[Path]) -> None:
     whole = counted(result.count, "layer" if result.ranking else "node")
     print(f"Kept {len(result.kept):,} of {whole} in float32; {result.narrow_share:.0%} of the products are {narrow}.\n")
     scores = {"searched": result.searched, "held out": result.checked}
-    rows = ((name, f"{x.error:.2g}", f"{x.cosine:.6f}", f"{x.top1:.1%}") for name, x in scores.items())
-    print_table(("samples", "worst error", "worst cosine", "top-1 agreement"), rows)
+    rows = (
+        (name, f"{x.error:.2g}", f"{x.median:.2g}", f"{x.cosine:.6f}", f"{x.top1:.1%}") for name, x in scores.items()
+    )
+    print_table(("samples", "worst error", "median error", "worst cosine", "top-1 agreement"), rows)
     if layers := result.kept or result.ranking[:5]:
         print()
         _print_layers("kept wide" if result.kept else "most harmful", layers)

@@ -43,6 +43,8 @@ class Score(NamedTuple):
     cosine: float
     top1: float
     """The share of rows whose largest element is in the same place."""
+    median: float
+    """Of the errors. One far below the worst warns that an unseen input may be worse still."""
 
 
 def _measured(ours: Array, theirs: Array) -> Metrics:
@@ -85,4 +87,4 @@ class Samples:
                 if (ours := found[name]).shape == theirs.shape and ours.dtype.kind == "f" and ours.size and ours.ndim:
                     cosines.append(_measured(ours, theirs).cosine)
                     agreements.append(np.mean(ours.argmax(-1) == theirs.argmax(-1)))
-        return Score(max(errors), float(np.min(cosines)), float(np.mean(agreements or [1])))
+        return Score(max(errors), float(np.min(cosines)), float(np.mean(agreements or [1])), float(np.median(errors)))

@@ -53,14 +53,9 @@ class Search(ABC):
     members: frozenset[int]
     products: Mapping[int, int]
     """The multiplications of the members that are matmuls or convolutions."""
+    margins: Sequence[float]
+    """Shares of the bound that it aims at in turn, since other samples and other engines give other errors."""
     threads: int | None
-    ranks_always = False
-    drops_needless = False
-    """Whether each kept group is then tried narrow again."""
-
-    @abstractmethod
-    def margins(self, errors: Sequence[float]) -> Sequence[float]:
-        """Shares of the bound to aim at in turn, given the samples' errors before any group is kept."""
 
     @abstractmethod
     def errors(self, trial: Trial) -> list[float]: ...
@@ -78,6 +73,10 @@ class Search(ABC):
     @abstractmethod
     def explain(self, repair: Repair, trials: Trials, kept: Sequence[Group], ranking: Sequence[Group]) -> None:
         """Add the layers that stay wide, with the reasons."""
+
+    ranks_always = False
+    drops_needless = False
+    """Whether each kept group is then tried narrow again."""
 
     def _wide_share(self, wide: Collection[int]) -> float:
         return sum(self.products.get(member, 0) for member in wide) / max(sum(self.products.values()), 1)
@@ -101,7 +100,7 @@ class Search(ABC):
         (errors,) = trials.errors([Trial(self._narrow_with([]), seen)])
         worst_first = tuple(number for _, number in sorted(zip(errors, seen, strict=True), reverse=True))
         ranking, tried = self.rank(trials, worst_first, bound) if self.ranks_always else [], None
-        for aim in (margin * bound for margin in self.margins(errors)):
+        for aim in (margin * bound for margin in self.margins):
             kept = []
             if max(errors) > aim:
                 ranking = ranking or self.rank(trials, worst_first, bound)

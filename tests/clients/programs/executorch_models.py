@@ -39,17 +39,22 @@ def resnet18():
     return ResNetForImageClassification.from_pretrained("microsoft/resnet-18"), torch.randn(3, 1, 3, 224, 224)
 
 
-def mobilenet():
-    """MobileNetV2 with seeded weights. A pass in training mode gives its norms statistics that keep a signal alive."""
-    from transformers import MobileNetV2Config, MobileNetV2ForImageClassification
+def mobilenet(version=2):
+    """With seeded weights. A pass in training mode gives its norms statistics that keep a signal alive."""
+    import transformers
 
-    model = MobileNetV2ForImageClassification(MobileNetV2Config(num_labels=1000, tf_padding=False))
+    config = getattr(transformers, f"MobileNetV{version}Config")(num_labels=1000, tf_padding=False)
+    model = transformers.AutoModelForImageClassification.from_config(config)
     images = torch.randn(3, 1, 3, 224, 224)
     for module in model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = None
     model.train()(images[:, 0])
     return model, images
+
+
+def mobilenet_v1():
+    return mobilenet(1)
 
 
 def minilm():
@@ -64,7 +69,7 @@ def lstm():
 
 def export_and_run(name, precision):
     torch.manual_seed(0)
-    model, samples = {x.__name__: x for x in (resnet18, mobilenet, minilm, lstm)}[name]()
+    model, samples = {x.__name__: x for x in (resnet18, mobilenet, mobilenet_v1, minilm, lstm)}[name]()
     target, configuration = PRECISIONS[precision]
     specification = TosaCompileSpec(target)
     quantizer = quantizers.TOSAQuantizer(specification).set_global(configuration())

@@ -34,6 +34,8 @@ _PROBES = 2
 class FloatSearch(Search):
     """The members are places of nodes. It changes `model`."""
 
+    margins = (0.7, 0.5, 0.25)
+
     def __init__(
         self,
         model: onnx.ModelProto,
@@ -63,11 +65,6 @@ class FloatSearch(Search):
     @cached_property
     def _switchable(self) -> Switchable:
         return Switchable(self._model, self._ports, self._storage, self.threads)
-
-    def margins(self, errors: Sequence[float]) -> Sequence[float]:
-        """Other engines give other errors, and the more the samples' differ, the worse an unseen one's may be."""
-        evenness = float(np.median(errors)) / max(errors) if 0 < max(errors) < math.inf else 1
-        return [share * math.sqrt(max(evenness, 0.25)) for share in (0.7, 0.5, 0.25)]
 
     def errors(self, trial: Trial) -> list[float]:
         return self.samples.errors(lambda feed: self._switchable(feed, trial.narrow), trial.samples, trial.limit)

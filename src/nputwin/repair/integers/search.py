@@ -32,6 +32,7 @@ def _opset(model: onnx.ModelProto) -> int:
 
 
 class IntegerSearch(Search):
+    margins = (1, 0.85, 0.7, 0.5, 0.25)
     ranks_always = drops_needless = True
 
     def __init__(
@@ -66,9 +67,6 @@ class IntegerSearch(Search):
             )
             for number, (_, pair) in enumerate(layers.layers)
         }
-
-    def margins(self, errors: Sequence[float]) -> Sequence[float]:
-        return 1, 0.85, 0.7, 0.5, 0.25
 
     def errors(self, trial: Trial) -> list[float]:
         run = Model(self._splice.write(set(trial.narrow), trial.rounds_weights), self.threads)
