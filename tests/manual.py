@@ -88,7 +88,7 @@ def _prepare(page, names):
         Path("dump").mkdir()
         np.save("dump/x.npy", x)
         np.save("dump/y.npy", nputwin.InferenceSession("model.onnx").run(None, {"x": x})[0])
-    if page.name == "repair.md":
+    if page.name in ("repair.md", "README.md"):
         Path("samples").mkdir()
         for number in range(4):
             np.savez(f"samples/{number}.npz", x=x + number)

@@ -78,15 +78,15 @@ def in_float16(folder, feeds, bound, peer):
     _repaired(folder, feeds[:_SEARCHED], "--as", "float16", "--max-error", bound)
     _check("repaired", folder / "fixed.onnx", others, golden)
     if peer:
-        from onnxconverter_common.auto_mixed_precision import auto_convert_mixed_precision
+        from onnxconverter_common import auto_mixed_precision as theirs
 
-        options = onnxruntime.SessionOptions()  # it fails on casts from float32 to float32, which this removes
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-        options.optimized_model_filepath = str(folder / "basic.onnx")
-        onnxruntime.InferenceSession(folder / "m.onnx", options)
-        started = time.monotonic()
-        model = auto_convert_mixed_precision(
-            onnx.load(folder / "basic.onnx"), feeds[0], lambda x, y: _error(y, x) <= bound, keep_io_types=True
+        # It checks its attempts in ONNX Runtime, whose CPU kernels compute float16 in float32 and so see no error.
+        probe, started = theirs.get_tensor_values_using_ort, time.monotonic()
+        theirs.get_tensor_values_using_ort = lambda model, feed, *names, **options: (
+            probe(model, feed, *names, **options) if names else ReferenceEvaluator(model).run(None, feed)
+        )
+        model = theirs.auto_convert_mixed_precision(
+            onnx.load(folder / "m.onnx"), feeds[0], lambda x, y: _error(y, x) <= bound, keep_io_types=True
         )
         print(f"onnxconverter-common: {time.monotonic() - started:.0f} s on one sample", flush=True)
         onnx.save(model, folder / "peer.onnx")
@@ -120,7 +120,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("model", choices=["flan_t5_small", "detr", "whisper_tiny", *_QUANTISED])
     parser.add_argument("bound", type=float)
-    parser.add_argument("--peer", action="store_true")
+    parser.add_argument("--peer", action="store_true", help="in float16, beside onnxconverter-common")
     arguments = parser.parse_args()
     sys.path.append(str(Path(__file__).parents[2] / "examples"))
     import_module("tests.models.modules")  # it brings timm, which DETR needs, before transformers looks for it
@@ -128,7 +128,7 @@ def main():
 
     (folder := arguments.folder).mkdir(exist_ok=True)
     subject = getattr(subjects, arguments.model)
-    if arguments.model in _QUANTISED:
+    if arguments.model in _QUANTISED and not arguments.peer:
         in_int8(folder, subject(folder / "m.onnx", 8), arguments.bound, _QUANTISED[arguments.model])
     else:
         in_float16(folder, subject(folder / "m.onnx", _SEARCHED + _OTHERS), arguments.bound, arguments.peer)

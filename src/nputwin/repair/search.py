@@ -95,21 +95,22 @@ class Search(ABC):
         return kept
 
     def run(self, trials: Trials, bound: float, plots: bool = False) -> Repair:
-        """The last attempt, whose errors are within the bound if any attempt's were."""
-        seen, held_out = self.samples.seen, self.samples.held_out
-        (errors,) = trials.errors([Trial(self._narrow_with([]), seen)])
-        worst_first = tuple(number for _, number in sorted(zip(errors, seen, strict=True), reverse=True))
-        ranking, tried = self.rank(trials, worst_first, bound) if self.ranks_always else [], None
+        """The last attempt, whose errors are within the bound if any attempt's were.
+
+        A held-out sample that fails an attempt is searched on in the next, which is checked on the others.
+        """
+        seen, held_out = list(self.samples.seen), list(self.samples.held_out)
         for aim in (margin * bound for margin in self.margins):
-            kept = []
-            if max(errors) > aim:
-                ranking = ranking or self.rank(trials, worst_first, bound)
-                kept = self._fewest(trials, ranking, worst_first, aim)
-            if kept != tried:
-                run, tried = Model(written := self.write(wide := self.wide_with(kept)), self.threads), kept
-                searched, checked = (self.samples.score(run, part) for part in (seen, held_out))
-                if max(searched.error, checked.error) <= bound:
-                    break
+            errors = [x for (x,) in trials.errors([Trial(self._narrow_with([]), (number,)) for number in seen])]
+            worst_first = tuple(number for _, number in sorted(zip(errors, seen, strict=True), reverse=True))
+            ranking = self.rank(trials, worst_first, bound) if self.ranks_always or max(errors) > aim else []
+            kept = self._fewest(trials, ranking, worst_first, aim) if max(errors) > aim else []
+            run = Model(written := self.write(wide := self.wide_with(kept)), self.threads)
+            searched, checked = (self.samples.score(run, part) for part in (seen, held_out))
+            if max(searched.error, checked.error) <= bound:
+                break
+            if checked.error > bound and len(held_out) > 1:
+                seen.append(held_out.pop(int(np.argmax(self.samples.errors(run, held_out)))))
         repair = Repair(written, [], len(self.members), 1 - self._wide_share(wide), searched, checked)
         self.explain(repair, trials, kept, ranking)
         if plots:

@@ -34,7 +34,7 @@ _PROBES = 2
 class FloatSearch(Search):
     """The members are places of nodes. It changes `model`."""
 
-    margins = (0.7, 0.5, 0.25)
+    margins = (0.7, 0.6, 0.5, 0.25, 0.1)
 
     def __init__(
         self,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 
 import onnx
 from onnx import version_converter
@@ -60,6 +61,7 @@ class IntegerSearch(Search):
             )
         self.samples, self._layers = Samples(original, feeds, metric), layers.layers
         self._splice, self.members = Splice(model, quantised, layers), frozenset(range(len(layers.layers)))
+        self._loaded = lru_cache(1)(self._load)
         found = survey(model, ports_of(model, original.floats, dtypes.float16), feeds[:1], threads)
         self.products = {
             number: sum(
@@ -69,8 +71,10 @@ class IntegerSearch(Search):
         }
 
     def errors(self, trial: Trial) -> list[float]:
-        run = Model(self._splice.write(set(trial.narrow), trial.rounds_weights), self.threads)
-        return self.samples.errors(run, trial.samples, trial.limit)
+        return self.samples.errors(self._loaded(trial.narrow, trial.rounds_weights), trial.samples, trial.limit)
+
+    def _load(self, narrow: Sequence[int], rounds_weights: bool) -> Model:
+        return Model(self._splice.write(set(narrow), rounds_weights), self.threads)
 
     def _harms(self, trials: Trials, layers: Sequence[int], rounds_weights: bool = True) -> dict[int, float]:
         found = trials.errors([Trial((x,), self.samples.seen[:_PROBES], None, rounds_weights) for x in layers])
