@@ -31,12 +31,20 @@ def _code(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
+def _with_helpers(function: object) -> str:
+    """Its source, and that of the private functions of its module that it calls."""
+    text, module = inspect.getsource(function), vars(inspect.getmodule(function))
+    return text + "".join(
+        inspect.getsource(module[name]) for name in re.findall(r"[ (](_\w+)\(", text) if name in module
+    )
+
+
 def _entry(operators: list[Operator]) -> str:
     """For one definition, under each of its names."""
     first, names = operators[0], [operator.op_type for operator in operators]
     meaning, *notes = re.split(r"^(?=(?:Source|Inferred|Refused):)", inspect.getdoc(first.function), flags=re.MULTILINE)
     defaults = {name: first.attributes[name].default for name in first.attribute_names}
-    sources = {name: inspect.getsource(getattr(npu, name)) for name in sorted(npu.__all__)}
+    sources = {name: _with_helpers(getattr(npu, name)) for name in sorted(npu.__all__)}
     facts = {
         "Also named": names[1:],
         "Functions": [name for name, text in sources.items() if any(f'"{op_type}"' in text for op_type in names)],

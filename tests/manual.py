@@ -21,11 +21,13 @@ from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
+import onnx
 
 import nputwin
 from nputwin.dialects import custom
 from tests.compare.device_files import write_device_dump
 from tests.mindspore import writer as mindspore
+from tests.support import parse
 from tests.tflite.writer import T, single
 from tests.tosa.writer import Block
 
@@ -84,15 +86,20 @@ def _prepare(page, names):
     if page.name == "guides.md":  # a device that leaves out the last Relu
         tensors = {"x": x, "product": np.float16([[3, -1], [-1, 3]]), "y": np.float16([[3, -1], [-1, 3]])}
         write_device_dump(Path("device-dump"), names["model"], tensors).rename("graph.json")
-    if page.name == "README.md":
-        Path("dump").mkdir()
-        np.save("dump/x.npy", x)
-        np.save("dump/y.npy", nputwin.InferenceSession("model.onnx").run(None, {"x": x})[0])
     if page.name in ("repair.md", "README.md"):
         Path("samples").mkdir()
         for number in range(4):
             np.savez(f"samples/{number}.npz", x=x + number)
+        shape = list(x.shape)  # a quantiser takes only standard operators
+        onnx.save(
+            parse(f"(float{shape} x) => (float{shape} y) {{ y = MatMul(x, w) }}", w=np.eye(shape[-1], dtype="f")),
+            "model.onnx",
+        )
         import_module("tests.models.conversions").convert("model.onnx", "int8.onnx", "QDQ", [{"x": x}, {"x": x + 3}])
+    if page.name == "README.md":
+        Path("dump").mkdir()
+        np.save("dump/x.npy", x)
+        np.save("dump/y.npy", nputwin.InferenceSession("model.onnx").run(None, {"x": x})[0])
     if page.name == "tflite.md":
         Path("model.tflite").write_bytes(
             single("ABS", [T("float32", x.shape, is_fed=True)], [T("float32", x.shape)]).serialise()

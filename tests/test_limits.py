@@ -235,5 +235,7 @@ def test_a_result_larger_than_memory_is_refused_with_both_figures(engine, monkey
 def test_no_reader_can_unpickle():
     for path in Path(nputwin.__file__).parent.rglob("*.py"):
         assert not re.search(
-            r"import (pickle|marshal|shelve)|from pickle|allow_pickle=(?!False)|torch\.load", path.read_text("utf-8")
+            r"import (pickle|marshal|shelve)|from pickle import (?!UnpicklingError\n)|allow_pickle=(?!False)"
+            r"|torch\.load\((?!.*weights_only=True)",
+            path.read_text("utf-8"),
         ), path

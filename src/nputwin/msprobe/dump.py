@@ -1,9 +1,9 @@
 """Reading the calls of a dump: their arguments, their results, and where the program made them."""
 
-import pickle
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any, NamedTuple
 
 from nputwin.compare.sources.dumps.stored import read_json, reading
@@ -49,7 +49,7 @@ class Call(NamedTuple):
         with reading(path := self.folder / "dump_tensor_data" / Path(name).name):
             try:
                 found = torch.load(path, map_location="cpu", weights_only=True)
-            except (pickle.UnpicklingError, RuntimeError, EOFError, ValueError, KeyError, IndexError):
+            except (UnpicklingError, RuntimeError, EOFError, ValueError, KeyError, IndexError):
                 raise InvalidInput("is damaged, or holds more than a tensor") from None
             if not isinstance(found, torch.Tensor) or found.layout is not torch.strided:
                 raise InvalidInput(f"holds a {type(found).__name__}, not a dense tensor")

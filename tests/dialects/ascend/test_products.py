@@ -156,7 +156,7 @@ def grouped(**options):
     [
         (lambda: npu.npu_weight_quant_batchmatmul(X, W, SCALE, antiquant_group_size=8), ["antiquant_scale must have"]),
         (lambda: npu.npu_quant_matmul(CODES, W[:8], SCALE), ["columns", "rows"]),
-        (lambda: npu.npu_quant_matmul(CODES, W, SCALE, group_sizes=[0, 0, 32]), ["group_sizes is not supported"]),
+        (lambda: npu.npu_quant_matmul(CODES, W, SCALE, group_sizes=[0, 0, 32]), ["group_sizes is only for FP8"]),
         (
             lambda: npu.npu_quant_matmul(CODES, W, npu.npu_trans_quant_param(SCALE, SCALE + 1), offset=SCALE),
             ["not both"],

@@ -30,11 +30,9 @@ def _reach(x: Tensor) -> Tensor:
     return fn.maximum(fn.reduce_max(fn.where((x > MASK) & (x < math.inf), abs(x), 0)), 0)
 
 
-register(_DOMAIN, "RoundIf", _round_if)
-register(_DOMAIN, "Reach", _reach)
-
-
 def _with_our_operators(model: onnx.ModelProto) -> onnx.ModelProto:
+    register(_DOMAIN, "RoundIf", _round_if)
+    register(_DOMAIN, "Reach", _reach)
     (copy := onnx.ModelProto()).CopyFrom(model)
     copy.opset_import.append(helper.make_opsetid(_DOMAIN, 1))
     return copy
