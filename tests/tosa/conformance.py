@@ -21,17 +21,18 @@ from nputwin.cli import arm_flags
 from tests.tosa import arm
 
 TESTS = arm.ROOT / "build/tosa-tests"
-_CHANGED = ".*(block_scaled|adaptive|_shape)|argmin|dim$|matmul|row_gather|(cast|slice|concat|add|clz|conv2d_1x3)$"
+_CHANGED = ".*(block_scaled|adaptive|_shape)|argmin|dim$|matmul|row_gather|(cast|concat|add|clz)$"
 SETS = {
     "small": ("", "1,12"),
     "long-sums": ("(matmul|reduce_sum|r?fft2d|avg_pool2d)$", "16,48"),
     "fourier": ("r?fft2d$", "32,64"),
     "draft": (f"({_CHANGED})", "1,12", True),
-    "draft-others": (f"(?!{_CHANGED}|reshape$)", "1,12", True),
-    "draft-reshape": ("reshape$", "1,12", True, "positive"),
+    "draft-others": (f"(?!{_CHANGED}|(reshape|slice)$)", "1,12", True),
+    "draft-sums": ("(matmul_t|conv2d)_block_scaled", "32,40", True, "positive"),
+    "draft-views": ("(reshape|slice)$", "1,12", True, "positive"),
 }
 """The generator drops float tests of fewer than 1,000 sums, so some operators need sets with larger extents. It fails
-on its own negative tests of a block-scaled RESHAPE."""
+on its own negative tests of a block-scaled RESHAPE or SLICE."""
 OF_DRAFT = re.compile(r"(gather|scatter)_[\dx]+_b_")
 """The generator writes these with a type of TOSA 1.1 even when it is asked for 1.0."""
 

@@ -41,9 +41,10 @@ def test_arms_model_and_verifier_accept_our_verdicts_and_results(operator, folde
     assert not {test: problem for test, problem in outcomes.items() if problem}
 
 
-@pytest.mark.parametrize("operator", [*schema.DRAFT_OPERATORS, "CAST", "SLICE", "CONCAT", "ADD", "CLZ", "CONV2D"])
+@pytest.mark.parametrize("operator", [*schema.DRAFT_OPERATORS, "CAST", "CONCAT", "ADD", "CLZ"])
 def test_the_same_for_the_draft_of_1_1(operator):
     positive, negative = sample(generated("draft"), operator, 8), sample(generated("draft"), operator, 4, True)
+    positive = positive or sample(generated("draft-sums"), operator, 4)
     assert positive
     runs = [*((path, "reference") for path in positive + negative), (positive[0], "compiled")]
     assert not {path.parent.name: problem for path, engine in runs if (problem := judge(path, engine)[1])}
