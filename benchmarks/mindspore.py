@@ -11,7 +11,7 @@ import numpy as np
 import nputwin
 from benchmarks.timing import US, Result, count, interleave, seconds
 from tests.mindspore import networks
-from tests.mindspore.lite import Lite
+from tests.mindspore.lite import Lite, tolerance_for
 from tests.models.agreement import distance
 
 LITE, FROM_ONNX = "MindSpore Lite", f"{US}, from ONNX"
@@ -24,7 +24,7 @@ def _race(case: str, lite: Lite, path: Path, threads: int, source: tuple | None 
     expected = lite.run(path, arrays, threads)
     feed = {x.name: array for x, array in zip(session.get_inputs(), arrays, strict=True)}
     ours = {US: partial(session.run, list(expected), feed)}
-    assert distance(ours[US](), list(expected.values())) < 1e-3
+    assert distance(ours[US](), list(expected.values())) < tolerance_for(path)
     if source:
         ours[FROM_ONNX] = partial(nputwin.InferenceSession(source[0], threads=threads).run, None, source[1])
     times: dict[str, list[float]] = {name: [] for name in (*ours, LITE)}

@@ -239,3 +239,10 @@ def test_no_reader_can_unpickle():
             r"|torch\.load\((?!.*weights_only=True)",
             path.read_text("utf-8"),
         ), path
+
+
+@pytest.mark.parametrize("limit", [np.nan, np.inf])
+def test_a_range_of_no_finite_length_is_refused(limit):
+    model = parse("() => (y) { y = Range(one, limit, one) }", one=np.float32(1), limit=np.float32(limit))
+    with pytest.raises(nputwin.InvalidModel, match="must be finite"):
+        nputwin.InferenceSession(model).run(None, {})

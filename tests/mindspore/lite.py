@@ -7,6 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from nputwin.dialects.readers import read_model
+
 PYTHON = Path(__file__).parents[2] / ".venv-mindspore/bin/python"
 
 
@@ -65,3 +67,8 @@ class Lite:
 
     def seconds(self, path, runs):
         return self._ask("seconds", path=path, runs=runs)
+
+
+def tolerance_for(path):
+    """MindSpore Lite's Rsqrt is the processor's estimate, which has 12 bits."""
+    return 1e-2 if any(node.op_type == "Rsqrt" for node in read_model(path).nodes) else 1e-3

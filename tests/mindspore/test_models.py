@@ -8,7 +8,7 @@ import pytest
 
 import nputwin
 from tests.mindspore import networks
-from tests.mindspore.lite import PYTHON, Lite
+from tests.mindspore.lite import PYTHON, Lite, tolerance_for
 
 pytestmark = pytest.mark.skipif(not PYTHON.exists(), reason="`make mindspore` installs MindSpore Lite")
 PUBLIC = sorted(Path(os.environ.get("NPUTWIN_TEST_DATA", "absent"), "ms").glob("*.ms"))
@@ -21,7 +21,7 @@ def assert_agrees(lite, path, arrays=None):
     expected = lite.run(path, arrays)
     found = session.run(list(expected), {x.name: array for x, array in zip(inputs, arrays, strict=True)})
     for ours, theirs in zip(found, expected.values(), strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-3 * abs(theirs).max())
+        np.testing.assert_allclose(ours, theirs, atol=tolerance_for(path) * abs(theirs).max())
 
 
 @pytest.mark.parametrize("path", PUBLIC, ids=lambda path: path.stem)

@@ -62,7 +62,9 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) 
     first, last, step = map(scalar_of, (start, limit, delta))
     require(may_differ(step, 0) if delta.dtype.is_integer else step != 0, "delta cannot be 0", delta=step)
     if start.dtype.is_float:
-        count: Dim = math.ceil((float(last) - float(first)) / float(step))
+        length = (float(last) - float(first)) / float(step)
+        require(math.isfinite(length), "the number of steps must be finite", start=first, limit=last, delta=step)
+        count: Dim = math.ceil(length)
     else:
         count = dims.ceil_div(last - first, step) if step > 0 else dims.ceil_div(first - last, -step)
     steps = cast(fn.arange(count if may_be_at_most(0, count) else 0), widen(start).dtype)
