@@ -1,6 +1,7 @@
 """Run the benchmarks on one thread and on all, and write a table and a chart to build/bench."""
 
 import argparse
+import compileall
 import multiprocessing
 import os
 import sys
@@ -23,6 +24,7 @@ def main() -> None:
         if name not in (WITH_PARTS if parts else CASES):
             parser.error(f"there is no case {name!r}" + " with parts" * bool(parts))
 
+    compileall.compile_dir(Path(__file__).parents[1] / "src", quiet=1)  # as pip would, where Python writes no bytecode
     print(HEADING, flush=True)
     results, failed = [], []
     for case in arguments.cases or CASES:

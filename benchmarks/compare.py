@@ -35,7 +35,7 @@ def compare(threads: int) -> Iterator[Result]:
 
 
 def as_float16(threads: int) -> Iterator[Result]:
-    for name in ("resnet50", "mobilenet_v2", "minilm", "whisper_encoder"):
+    for name in ("resnet50", "mobilenet_v2", "vit", "whisper_encoder"):
         path, feed = catalogue.load(name)
         options = {US: {"precision": "float16"}, "a strict float32 run": {"strict": True}}
         runs = {

@@ -58,7 +58,8 @@ def _fields(table, kinds):
 
 
 def _change(random, root):
-    fields = list(_fields(root, schema.GRAPH))
+    if not (fields := list(_fields(root, schema.GRAPH))):
+        return
     attributes = [x[0][x[1]] for x in fields if x[1] == "attribute"]
     weights = [
         8 if any(table is x for x in attributes) else 4 if name == "data" and table[name] else 1

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import nputwin
+import nputwin.tosa
 from tests.support import assert_same_bits, refusal
 from tests.tosa import arm
 from tests.tosa.conformance import ours
@@ -235,3 +236,11 @@ def test_rescale_table_and_clamp_fuse_into_the_convolution(tmp_path):
     assert run_both(block, tmp_path, "compiled") == (0, "", 0)
     summary, *_, last = nputwin.InferenceSession(block.serialise()).explain(block.feed).splitlines()
     assert "all compiled" in summary and sums in last and block.outputs[0] in last
+
+
+def test_a_scalar_variable_starts_at_zero():
+    block = Block()
+    state = block.tensor("INT8", [], variable=True)
+    block.add("VARIABLE", [], [state])
+    outputs, status = nputwin.tosa.run(block.returning(block.op("VARIABLE_READ", [state], "INT8", [])).serialise(), [])
+    assert (status.name, outputs[0].tolist()) == ("TOSA_VALID", 0)

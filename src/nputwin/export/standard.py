@@ -83,7 +83,10 @@ def declared_types(infos: Iterable[onnx.ValueInfoProto]) -> dict[str, PartialTyp
 
 
 def types_by_onnx(model: onnx.ModelProto) -> dict[str, PartialType]:
-    return declared_types(onnx.shape_inference.infer_shapes(model).graph.output)
+    try:
+        return declared_types(onnx.shape_inference.infer_shapes(model).graph.output)
+    except onnx.shape_inference.InferenceError as error:
+        raise Unsupported(f"ONNX cannot infer its types: {error}") from None
 
 
 def changes(node: onnx.NodeProto, old: int, new: int) -> bool:

@@ -43,6 +43,7 @@ def one_of(choices: Collection[object]) -> str:
 
 def checked_axis(axis: int, rank: int, name: str = "axis", /, **values: Any) -> int:
     """`axis` counted from the front."""
+    require(not isinstance(axis, float), f"{name} must be an integer", **{name: axis})
     axis = int(axis)
     require(-rank <= axis < rank, f"{name} must be in [{-rank}, {rank - 1}]", **{name: axis}, **values)
     return axis % rank

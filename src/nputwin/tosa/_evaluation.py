@@ -132,7 +132,7 @@ class Evaluation:
             elif name in graph.parameters:
                 raise InvalidInput(f"input {name!r} ({declared}) is missing")
             elif name not in graph.constants:
-                arrays[name] = np.zeros(np.abs(declared.shape, dtype=int), held.numpy)
+                arrays[name] = np.zeros([abs(extent) for extent in declared.shape], held.numpy)
         return arrays
 
 

@@ -92,10 +92,8 @@ def product(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic | None)
     of_sum = terms * arithmetic.of_sums**2 if is_float else 0.0
     share = of_sum + sum(x.pending.relative**2 for x in (a, b) if x.pending is not None)
     variance = (squares := _squares_times(left, right)) * np.float64(share)
-    if is_float and (drift := _drift(result, squares, terms, arithmetic)) is not None:
-        variance += drift
     if is_float and arithmetic.follows_sums:
-        variance += of_sum * _partial_squares(left, right)
+        variance += plus(of_sum * _partial_squares(left, right), _drift(result, squares, terms, arithmetic))
     if a.variance is not None:
         variance += _times(a.variance, np.square(right))
     if b.variance is not None:
