@@ -33,3 +33,10 @@ def test_logits_pass_the_judge_and_have_the_same_bits_on_any_threads(name, new, 
     (theirs,) = catalogue.onnx_runtime(MODELS[name](1)).run(["logits"], feed)
     np.testing.assert_allclose(results[0][0], theirs, atol=1e-4 * abs(theirs).max())
     assert_close(path, dict(zip(names, results[0], strict=True)), feed)
+
+
+def test_weights_that_were_let_go_serve_a_later_plan():
+    path = MODELS["int4"](4)
+    session, feed = nputwin.InferenceSession(path), decoders.feed(path, 3, 5, 32)
+    (first,) = session.run(["logits"], feed)
+    assert_same_bits(session.run(None, feed)[0], first)

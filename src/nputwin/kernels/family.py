@@ -106,7 +106,7 @@ class PackedWeights(Value):
     If they hold every element of `source`, `unpack` gives those back, so that weights are held once.
     """
 
-    __slots__ = ("_source", "_unpack")
+    __slots__ = ("_sources",)
 
     def __init__(
         self,
@@ -116,12 +116,18 @@ class PackedWeights(Value):
         unpack: Callable[[Array], Array] | None = None,
     ) -> None:
         super().__init__(type, data=pack)
-        self._source, self._unpack = source, unpack
+        self._sources: list[tuple[Value, Callable[[Array], Array]]] = []
+        if source is not None and unpack is not None:
+            self.also_holds(source, unpack)
+
+    def also_holds(self, source: Value, unpack: Callable[[Array], Array]) -> None:
+        self._sources.append((source, unpack))
 
     def pack(self, still_read: Container[Value]) -> None:
-        data, source, self._source = self.data, self._source, None
-        if data is not None and source is not None and self._unpack is not None and source not in still_read:
-            source.release(partial(self._unpack, data))
+        data, sources, self._sources = self.data, self._sources, []
+        for source, unpack in sources:
+            if data is not None and source not in still_read:
+                source.release(partial(unpack, data))
 
 
 @dataclass

@@ -31,10 +31,10 @@ class Parts(NamedTuple):
 class ScaledWeights(Value):
     """float32 [terms, columns]. Asking for its `data` expands it, so passes leave it alone.
 
-    If there is a `source`, its bytes are the words.
+    If there is a `source`, its bytes are the words. If there are `stored_scales`, their elements are the scales.
     """
 
-    __slots__ = ("coding", "parts", "source")
+    __slots__ = ("coding", "parts", "source", "stored_scales")
 
     def __init__(
         self,
@@ -43,6 +43,7 @@ class ScaledWeights(Value):
         coding: Coding,
         parts: Callable[[], Parts],
         source: Value | None,
+        stored_scales: Value | None,
     ) -> None:
         super().__init__(type, data=expand)
-        self.coding, self.parts, self.source = coding, parts, source
+        self.coding, self.parts, self.source, self.stored_scales = coding, parts, source, stored_scales

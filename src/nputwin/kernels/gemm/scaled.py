@@ -31,6 +31,8 @@ def packed_scaled(weights: ScaledWeights, width: int, machine: Machine) -> Packe
         type_, source = TensorType(dtypes.int32, (1, shape[0], shape[1] * shape[2], width)), weights.source
         unpack = partial(_unpack, shape=shape, head=head, columns=columns, dtype=source.dtype.numpy) if source else None
         machine.packed[key] = packed = PackedWeights(type_, partial(_pack, weights, shape), source, unpack)
+        if weights.stored_scales is not None:
+            packed.also_holds(weights.stored_scales, partial(_unpack_scales, shape=shape, columns=columns))
     return packed
 
 
@@ -48,6 +50,11 @@ def _pack(weights: ScaledWeights, shape: tuple[int, ...]) -> Array:
 def _unpack(panels: Array, shape: tuple[int, ...], head: int, columns: int, dtype: np.dtype) -> Array:
     by_column = panels.reshape(shape)[:, :, head:].transpose(0, 3, 1, 2).reshape(shape[0] * shape[3], -1)
     return by_column[:columns].ravel().view(dtype)
+
+
+def _unpack_scales(panels: Array, shape: tuple[int, ...], columns: int) -> Array:
+    by_column = panels.reshape(shape)[:, :, 0].transpose(0, 2, 1).reshape(shape[0] * shape[3], -1)
+    return by_column[:columns].ravel().view(np.float32)
 
 
 def each_term(

@@ -129,22 +129,35 @@ def _scaled(
         return None
     scales, *offsets = (per_block(x, block) for x in parameters)
     assert scales is not None
-    zero_points = next((np.float32(-sign) * x.astype(np.float32) for x in offsets if x is not None), None)
-    common = 0.0 if zero_points is None else float(zero_points.flat[0]) if np.ptp(zero_points) == 0 else None
+    shifts = offsets[0] if offsets else None
+    common = 0.0 if shifts is None else -sign * float(shifts.flat[0]) if shifts.min() == shifts.max() else None
+    shifts = shifts if common is None else None  # what the recipes below mention lives as long as the session
     fields, source, dtype = _beneath(codes, "reshape")[0].producer, None, codes.dtype
     if fields is not None and fields.op == "bit_fields" and (bits := fields.attributes["bits"]) in (4, 8):
         packed, dtype = _beneath(fields.inputs[0], "reshape")[0], dtypes.BY_NAME[f"{dtype.kind}{bits}"]
         source = packed if packed.is_constant and by_column else None
     if dtype.bits == 6:  # no word holds a whole number of them, and E4M3 has all their values
         dtype = dtypes.float8_e4m3fn
+    stored, _ = _beneath(scale, "broadcast", "reshape")
+    is_as_stored = (
+        by_column and stored.is_constant and (stored.dtype, stored.type.size) == (dtypes.float32, scales.size)
+    )
+    read_scales = partial(_by_column, stored, columns) if is_as_stored else partial(np.asarray, scales)
     words = partial(_words, source or _recipe(codes), dtype, depth, columns, by_column)
     return ScaledWeights(
         TensorType(dtypes.float32, matrix.shape),
         lambda: _elements(recipe).astype(np.float32),
         Coding(dtype, block, common, rounds_to),
-        lambda: Parts(words(), scales, zero_points if common is None else None),
+        lambda: Parts(
+            words(), read_scales(), None if shifts is None else np.float32(-sign) * shifts.astype(np.float32)
+        ),
         source,
+        stored if is_as_stored else None,
     )
+
+
+def _by_column(constant: Value, columns: int) -> Array:
+    return np.asarray(constant.data).reshape(columns, -1)
 
 
 def _words(codes: Value | Graph | None, dtype: DType, depth: int, columns: int, by_column: bool) -> Array:
