@@ -28,7 +28,7 @@ def _scatter(caller: str, slots: Any, mode: str, **pairs: tuple[Any, Any]) -> No
     """No cache is written unless all can be."""
     if np.ndim(slots) == 1 and not len(slots):
         return
-    updates = []
+    updates: list[tuple[Any, ...]] = []
     for name, (x, cache) in pairs.items():
         pages, part, places = _touched(f"{name}_cache", cache, slots, mode)
         inputs = {name: x, f"{name}_cache": part, "slots": places}

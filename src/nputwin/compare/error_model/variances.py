@@ -93,7 +93,8 @@ def product(node: Node, a: Estimate, b: Estimate, arithmetic: Arithmetic | None)
     share = of_sum + sum(x.pending.relative**2 for x in (a, b) if x.pending is not None)
     variance = (squares := _squares_times(left, right)) * np.float64(share)
     if is_float and arithmetic.follows_sums:
-        variance += plus(of_sum * _partial_squares(left, right), _drift(result, squares, terms, arithmetic))
+        drift = _drift(result, squares, terms, arithmetic)
+        variance += of_sum * _partial_squares(left, right) + (0 if drift is None else drift)
     if a.variance is not None:
         variance += _times(a.variance, np.square(right))
     if b.variance is not None:

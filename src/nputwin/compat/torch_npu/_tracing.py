@@ -85,7 +85,7 @@ class Trace:
 
         types = types_for({name: array.shape for name, array in arrays.items()})
         if all(y.dtype and y.shape is not None and all(isinstance(n, int) for n in y.shape) for y in types):
-            outputs: list[Any] = [np.zeros(y.shape, y.dtype.numpy) for y in types]  # type: ignore[type-var, union-attr]
+            outputs: list[Any] = [np.zeros(y.shape, y.dtype.numpy) for y in types]  # type: ignore[arg-type, type-var, union-attr, unused-ignore]
         else:  # torch_npu sizes its results before it reads any element, so zeros give the right shapes
             outputs = call_operator(caller, domain, op_type, inputs, count, **attributes)
         shapes: list[tuple[Any, ...] | None] = [None] * count
