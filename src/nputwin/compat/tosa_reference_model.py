@@ -80,9 +80,8 @@ def run(
             else:
                 Path(debug_filename).write_text(f"{verdict}\n", "utf-8")
             types = [graph.declared[name] for name in graph.results]
-            return [_as_output(np.zeros(np.abs(x.shape, dtype=int), x.dtype.numpy)) for x in types], GraphStatus(
-                verdict.status
-            )
+            zeros = [np.zeros([abs(extent) for extent in x.shape], x.dtype.numpy) for x in types]
+            return [_as_output(x) for x in zeros], GraphStatus(verdict.status)
     except Error as error:
         raise ValueError(f"Invalid TOSA graph: {error}") from None
     return [_as_output(results[name]) for name in evaluation.graph.results], GraphStatus.TOSA_VALID
