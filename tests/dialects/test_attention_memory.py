@@ -144,7 +144,8 @@ def planned_bytes(case, declared, monkeypatch):
     shapes = {"fixed": fixed, "named": named, "unknown": None}[declared]
     model, feed = one_node(op_type, inputs, domain=domain, opset=25, shapes=shapes, **attributes)
     sizes = []
-    monkeypatch.setattr(engine, "codes_of", lambda routines, target: dict.fromkeys(routines, b""))
+    monkeypatch.setattr(engine, "start_compiling", lambda routine, target: "")
+    monkeypatch.setattr(engine, "finished_code", lambda key: b"")
     monkeypatch.setattr(bound, "load", lambda *arguments: 0)
     monkeypatch.setattr(bound, "require_memory", sizes.append)
     nputwin.InferenceSession(model, threads=1).explain(feed)

@@ -5,7 +5,6 @@ import sys
 from dataclasses import dataclass
 
 import pytest
-from llvmlite import ir
 
 import nputwin
 from nputwin.jit import compiler
@@ -47,7 +46,7 @@ def test_a_cache_that_cannot_be_written_only_costs_a_compile(tmp_path):
 class CallsWhatIsMissing:
     def emit(self, target):
         f = Function(target, 0)
-        f.builder.call(ir.Function(f.module, ir.FunctionType(ir.VoidType(), []), "no_such_routine"), [])
+        f.builder.call("void", "no_such_routine")
         f.finish()
         return f
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import nputwin
-from nputwin.jit import pool
+from nputwin.jit import pool, quota
 from nputwin.jit.quota import processor_quota
 from tests.support import assert_same_bits, parse
 
@@ -53,10 +53,10 @@ def test_a_containers_quota_bounds_the_default_threads(membership, files, expect
             path = (tmp_path / "sys/fs/cgroup" / name).resolve()
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8")
-    monkeypatch.setattr(pool, "processor_quota", partial(processor_quota, tmp_path))
+    monkeypatch.setattr(quota, "processor_quota", partial(processor_quota, tmp_path))
     monkeypatch.delattr(os, "sched_getaffinity", raising=False)  # as on macOS and Windows
     monkeypatch.setattr(os, "cpu_count", lambda: 64)
-    assert pool.available_threads() == expected
+    assert quota.available_threads() == expected
 
 
 def test_idle_workers_sleep():

@@ -21,7 +21,7 @@ from nputwin.formats.casts import cast
 from nputwin.formats.dtypes import Array
 from nputwin.graph.limits import require_memory
 from nputwin.graph.types import PartialType
-from nputwin.jit.pool import available_threads
+from nputwin.jit.quota import available_threads
 from nputwin.runtime.profiling.timing import profile
 from nputwin.runtime.session import InferenceSession
 

@@ -1,1 +1,1 @@
-"""Code generation: a vector language over llvmlite, the compiler with its cache, and the thread pool."""
+"""Code generation: a vector language that writes LLVM's IR, the compiler with its cache, and the thread pool."""

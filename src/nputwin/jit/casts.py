@@ -5,14 +5,12 @@ Narrow floats are converted with integer code: LLVM's own conversions call runti
 
 import math
 
-from llvmlite import ir
-
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.formats.floats import FloatFormat, HiFloat8, Minifloat, Rounding
 from nputwin.jit.maths import float_layout, power_of_two, rint
 from nputwin.jit.target import Target
-from nputwin.jit.vector import Vector, at_least, at_most, call, llvm_type, select
+from nputwin.jit.vector import Vector, at_least, at_most, call, convert, llvm_type, select, vector_type
 
 
 def cast(x: Vector, dtype: DType, target: Target, rounding: Rounding | None = None, saturate: bool = False) -> Vector:
@@ -60,10 +58,6 @@ def _to_small_integer(x: Vector, dtype: DType) -> Vector:
     return at_most(at_least((held + shifter).bitcast(dtypes.int32) - shifter.bitcast(dtypes.int32), least), greatest)
 
 
-def _half_type(lanes: int) -> object:
-    return ir.HalfType() if lanes == 1 else ir.VectorType(ir.HalfType(), lanes)
-
-
 def _widen(x: Vector, target: Target) -> Vector:
     """A narrow float as float32, and a narrow integer as int8."""
     dtype, layout = x.dtype, x.dtype.format
@@ -73,8 +67,8 @@ def _widen(x: Vector, target: Target) -> Vector:
         spare = 8 - dtype.bits
         return ((x.bitcast(dtypes.int8 if dtype.kind == "int" else dtypes.uint8) << spare) >> spare).to(dtypes.int8)
     if dtype is dtypes.float16 and target.converts_float16:
-        half = x.builder.bitcast(x.ir, _half_type(x.lanes))
-        return x.like(x.builder.fpext(half, llvm_type(dtypes.float32, x.lanes)), dtypes.float32)
+        half = convert(x.builder, "bitcast", x.ir, vector_type("half", x.lanes))
+        return x.like(convert(x.builder, "fpext", half, llvm_type(dtypes.float32, x.lanes)), dtypes.float32)
     code = x.bitcast(dtypes.unsigned_like(dtype)).to(dtypes.int32)
     if dtype is dtypes.bfloat16:
         return (code << 16).bitcast(dtypes.float32)
@@ -118,7 +112,7 @@ def _narrow_float(
             code = select(x.equals(x), (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, layout.nan_code or 0)
             return code.to(dtypes.uint16).bitcast(dtype)
         if target.converts_float16:
-            return x.like(x.builder.fptrunc(held.ir, _half_type(x.lanes))).bitcast(dtype)
+            return x.like(convert(x.builder, "fptrunc", held.ir, vector_type("half", x.lanes))).bitcast(dtype)
     is_usual = x.dtype is dtypes.float32 and rounding == "rint" and dtype.bits <= 8 and layout.has_negative_zero
     if is_usual and isinstance(layout, Minifloat):
         return _nearest_minifloat(x, layout, saturate).to(dtypes.uint8).bitcast(dtype)

@@ -2,21 +2,21 @@
 
 import contextlib
 import hashlib
-import itertools
 import os
+import sys
 import threading
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
 import llvmlite
-import llvmlite.binding as llvm
 
-from nputwin.errors import Unsupported
 from nputwin.jit import cache as disk
 from nputwin.jit.function import ENTRY, Function
+from nputwin.jit.llvm import compile_ir, link
+from nputwin.jit.quota import available_threads
 from nputwin.jit.target import Target
 
 
@@ -31,102 +31,110 @@ class Routine(Protocol):
 counts: Counter[str] = Counter()
 """How many routines this process has "compiled", and how many it has "read" from disk."""
 
+_MOST_HELPERS = 6
+"""Writing a routine takes about a sixth as long as compiling it, so more would wait."""
+_SWITCH_SECONDS = 1e-4
+
+
+class _Job:
+    """Whichever thread asks first compiles it, and any other waits."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        self._text, self._target, self._lock, self._code = text, target, threading.RLock(), b""
+
+    def code(self) -> bytes:
+        with self._lock:
+            self._code = self._code or compile_ir(self._text, self._target)
+            return self._code
+
+
 _loaded: dict[str, Any] = {}
 _codes: dict[str, bytes] = {}
-_links = itertools.count()  # LLVM takes a name only once, and Ctrl-C can lose a library that it has just made
+_jobs: dict[str, _Job] = {}
+_waiting: deque[_Job] = deque()
+_helpers: list[threading.Thread] = []
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child forked during a compile would find LLVM's lock taken for ever
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
+
+
+def _before_fork() -> None:
+    """A child that was forked during a compile would find LLVM's locks taken for ever."""
+    _lock.acquire()
+    _waiting.clear()
+    for helper in _helpers:
+        helper.join()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock._at_fork_reinit)  # type: ignore[attr-defined]
 
 
 def address_of(routine: Routine, target: Target) -> int:
     """The routine's entry point. It stays valid for the life of the process."""
-    key = key_of(routine, target)
-    with _lock:
-        return _loaded[key][ENTRY] if key in _loaded else load(key, code_of(routine, target))
+    key = start_compiling(routine, target)
+    return load(key, finished_code(key))
+
+
+def code_of(routine: Routine, target: Target) -> bytes:
+    """Object code, or PTX for a GPU."""
+    return finished_code(start_compiling(routine, target))
 
 
 def load(key: str, code: bytes) -> int:
-    """The entry point of object code that `key_of` names."""
+    """The entry point of the object code that has this key."""
     with _lock:
         if key not in _loaded:
             _loaded[key], _codes[key] = link(code, key), code
         return _loaded[key][ENTRY]
 
 
-def codes_of(routines: Mapping[str, Routine], target: Target) -> dict[str, bytes]:
-    """By `key_of`. LLVM compiles each on another thread while the next is being written."""
+def start_compiling(routine: Routine, target: Target) -> str:
+    """The key of its code. Unless that is cached, other threads compile it while the caller goes on."""
+    key = hashlib.sha256(f"{_generator_version()} {target} {routine!r}".encode()).hexdigest()[:40]
     with _lock:
-        codes = {key: _codes.get(key) or _read(key) for key in routines}
-        missing = [key for key, code in codes.items() if code is None]
-        if len(missing) > 1:
-            from concurrent.futures import ThreadPoolExecutor
+        if key in _codes or key in _jobs:
+            return key
+        if (code := disk.read(key)) is not None:
+            counts["read"] += 1
+            _codes[key] = code
+            return key
+        _jobs[key] = _Job(str(routine.emit(target)), target)
+        _waiting.append(_jobs[key])
+        _helpers[:] = [helper for helper in _helpers if helper.is_alive()]
+        if len(_helpers) < min(available_threads() - 1, _MOST_HELPERS):
+            with contextlib.suppress(RuntimeError):  # the system allows no more threads
+                (helper := threading.Thread(target=_compile_waiting, name="nputwin-llvm")).start()
+                _helpers.append(helper)
+    return key
 
-            compiler = ThreadPoolExecutor(1, "nputwin-llvm")
-            try:
-                with contextlib.suppress(RuntimeError):  # the system allows no more threads
-                    jobs = {
-                        key: compiler.submit(_compile, _text(routines[key].emit(target)), target) for key in missing
-                    }
-                    codes |= {key: job.result() for key, job in jobs.items()}
-            finally:
-                compiler.shutdown(cancel_futures=True)
-        for key in missing:
+
+def finished_code(key: str) -> bytes:
+    with _lock:
+        if key not in _codes:
+            _compile_waiting()
+            _codes[key] = _jobs[key].code()
+            del _jobs[key]
             counts["compiled"] += 1
-            codes[key] = code = codes[key] or compile_function(routines[key].emit(target))
-            disk.write(key, code)
-        return {key: code for key, code in codes.items() if code}
+            disk.write(key, _codes[key])
+        return _codes[key]
 
 
-def _read(key: str) -> bytes | None:
-    if (code := disk.read(key)) is not None:
-        counts["read"] += 1
-    return code
+def _compile_waiting() -> None:
+    """Until none is left. A failure is met again by the thread that wants the code."""
+    with contextlib.suppress(IndexError, RuntimeError, MemoryError):
+        while True:
+            _waiting.popleft().code()
 
 
-def key_of(routine: Routine, target: Target) -> str:
-    return hashlib.sha256(f"{_generator_version()} {target} {routine!r}".encode()).hexdigest()[:40]
-
-
-def code_of(routine: Routine, target: Target) -> bytes:
-    """Object code, or PTX for a GPU."""
-    return codes_of({(key := key_of(routine, target)): routine}, target)[key]
-
-
-def compile_function(function: Function, assembly: bool = False) -> bytes:
-    return _compile(_text(function), function.target, assembly)
-
-
-def _text(function: Function) -> str:
-    function.module.data_layout = _data_layout(function.target)
-    return str(function.module)
-
-
-@cache
-def _data_layout(target: Target) -> str:
-    return str(_machine(target).target_data)
-
-
-def _compile(text: str, target: Target, assembly: bool = False) -> bytes:
-    machine = _machine(target)
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
-        module.verify()
-        # Kernels are vectorised and unrolled as they are written; LLVM only tidies them.
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
-        options.loop_vectorization = options.slp_vectorization = False
-        options.loop_unrolling = options.loop_interleaving = False
-        with llvm.create_pass_builder(machine, options) as builder:
-            builder.getModulePassManager().run(module, builder)
-        return machine.emit_assembly(module).encode() if assembly or target.is_gpu else machine.emit_object(module)
-
-
-def link(code: bytes, name: str) -> Any:
-    """Load object code. The process supplies C's exactly rounded functions where the processor lacks them."""
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(ENTRY)
+@contextlib.contextmanager
+def helpers_served_promptly() -> Iterator[None]:
+    """For busy Python code. A helper needs the GIL between its calls of LLVM, and would wait 5 ms for each."""
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
     try:
-        return builder.link(_jit(), f"{name}-{next(_links)}")
-    except RuntimeError as error:
-        raise Unsupported(f"a kernel cannot be linked on this machine: {error}") from None
+        yield
+    finally:
+        if usual > 2 * _SWITCH_SECONDS:  # or else another thread will put it back
+            sys.setswitchinterval(usual)
 
 
 @cache
@@ -137,21 +145,3 @@ def _generator_version() -> str:
         for path in sorted((package / layer).rglob("*.py")):
             digest.update(path.read_bytes())
     return digest.hexdigest()
-
-
-@cache
-def _machine(target: Target) -> Any:
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    llvm.initialize_native_asmparser()
-    features = ",".join(name if name.startswith("-") else f"+{name}" for name in target.features)
-    return llvm.Target.from_triple(target.triple).create_target_machine(
-        target.cpu, features, opt=2, reloc="pic", codemodel="small", jit=not target.is_gpu
-    )
-
-
-@cache
-def _jit() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(suppress_errors=True)

@@ -1,7 +1,5 @@
 """Exact sums of products of small integers, several to each int32 lane, in each processor's own instructions."""
 
-from llvmlite import ir
-
 from nputwin.formats import dtypes
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, intrinsic
@@ -48,4 +46,4 @@ def _pinned(x: Vector, target: Target) -> Vector:
     if not (target.is_x86 or target.is_arm):
         return x
     constraint = "=v,0" if target.is_x86 else "=w,0"
-    return x.like(x.builder.asm(ir.FunctionType(x.ir.type, [x.ir.type]), "", constraint, [x.ir], side_effect=True))
+    return x.like(x.builder.assembly(x.ir.type, "", constraint, x.ir))

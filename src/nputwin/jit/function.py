@@ -2,20 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
-
-from llvmlite import ir
+from typing import NamedTuple, TypeAlias
 
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
+from nputwin.jit.ir import Block, Builder, Operand
 from nputwin.jit.target import Target
-from nputwin.jit.vector import Vector, constant, intrinsic, lane_numbers, llvm_type
+from nputwin.jit.vector import Vector, constant, convert, i32, intrinsic, lane_numbers
 
 Index: TypeAlias = "Vector | int"
 """An int64 scalar, or a number known while the code is written."""
 
 ENTRY = "kernel"
-_WORD = ir.IntType(64)
 
 
 class Strip(NamedTuple):
@@ -42,11 +40,13 @@ class Variable:
 
     @property
     def value(self) -> Vector:
-        return self._like.like(self._like.builder.load(self._slot, typ=self._like.ir.type))
+        return self._like.like(
+            self._like.builder.instruction(type_ := self._like.ir.type, f"load {type_}, {self._slot.typed}")
+        )
 
     @value.setter
     def value(self, new: Vector) -> None:
-        self._like.builder.store(new.splat(self._like.lanes).ir, self._slot)
+        self._like.builder.statement(f"store {new.splat(self._like.lanes).ir.typed}, {self._slot.typed}")
 
 
 class Function:
@@ -59,17 +59,19 @@ class Function:
     aligns_strips = False
     """Whether every whole, dense strip starts on a multiple of its size in bytes."""
 
-    def __init__(self, target: Target, arguments: int | list[Any], result: Any = _WORD) -> None:
-        self.target, self.module = target, ir.Module()
-        self.module.triple = target.triple
-        types = [_WORD] * arguments if isinstance(arguments, int) else arguments
-        self.ir = ir.Function(self.module, ir.FunctionType(result, types), ENTRY)
-        self._entry = ir.IRBuilder(self.ir.append_basic_block())
-        self.builder = ir.IRBuilder(self.ir.append_basic_block())
-        self._entry.position_before(self._entry.branch(self.builder.block))
-        self.arguments = [Vector(self.builder, argument, dtypes.int64) for argument in self.ir.args]
+    calling_convention = "ccc"
+
+    def __init__(self, target: Target, arguments: int | list[str], result: str = "i64") -> None:
+        self.target, self.builder, self._result = target, Builder(), result
+        types = ["i64"] * arguments if isinstance(arguments, int) else arguments
+        self.arguments = [Vector(self.builder, self.builder.register(type_), dtypes.int64) for type_ in types]
         # Without "no-builtins" LLVM turns a copying loop into a call of memcpy.
-        set.update(self.ir.attributes, {"nounwind", '"no-builtins"', '"no-stack-arg-probe"'})
+        self.attributes = ["nounwind", '"no-builtins"', '"no-stack-arg-probe"']
+
+    def __str__(self) -> str:
+        signature = f"{self._result} @{ENTRY}({', '.join(x.ir.typed for x in self.arguments)})"
+        head = f"define {self.calling_convention} {signature} {' '.join(self.attributes)} {{"
+        return "\n".join([*self.builder.declarations, head, str(self.builder), "}"])
 
     def constant(self, number: float, dtype: DType = dtypes.int64, lanes: int = 1) -> Vector:
         return constant(self.builder, number, dtype, lanes)
@@ -77,9 +79,9 @@ class Function:
     def index(self, index: Index) -> Vector:
         return self.constant(index) if isinstance(index, int) else index
 
-    def stack_slot(self, type_: Any) -> Any:
-        slot = self._entry.alloca(type_)
-        slot.type = ir.PointerType()
+    def stack_slot(self, type_: str) -> Operand:
+        slot = Operand("ptr", self.builder.register("ptr").name)
+        self.builder.entry.lines.append(f"{slot.name} = alloca {type_}")
         return slot
 
     def variable(self, initial: Index) -> Variable:
@@ -87,45 +89,59 @@ class Function:
 
     @contextmanager
     def when(self, condition: Vector, likely: bool | None = None) -> Iterator[None]:
-        with self.builder.if_then(condition.ir, likely):
+        builder, then, end = self.builder, self.builder.new_block(), self.builder.new_block()
+        builder.branch(condition.ir, then, end, then, likely)
+        with builder.scope():
             yield
+        builder.jump(end, end)
 
     def branches(self, condition: Vector) -> Iterator[bool]:
         """Write the loop's body twice: where the condition holds, and where it does not."""
-        with self.builder.if_else(condition.ir) as arms:
-            for holds, arm in zip((True, False), arms, strict=True):
-                with arm:
-                    yield holds
+        return self.builder.arms(condition.ir)
 
     @contextmanager
     def forever(self) -> Iterator["Loop"]:
-        loop = Loop(self, self.ir.append_basic_block(), self.ir.append_basic_block())
-        self.builder.branch(loop.head)
-        self.builder.position_at_end(loop.head)
-        yield loop
-        self.builder.branch(loop.head)
-        self.builder.position_at_end(loop.exit)
+        builder, preheader = self.builder, self.builder.block
+        loop = Loop(builder, builder.new_block(), builder.new_block())
+        builder.jump(loop.head, loop.head)
+        with builder.scope(preheader):
+            yield loop
+        builder.jump(loop.head, loop.exit)
 
     @contextmanager
-    def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Vector]:
-        """`for i in range(start, stop, step)`, with a positive step."""
-        counter = self.variable(start)
-        with self.forever() as loop:
-            position = counter.value
-            loop.leave_if(position >= stop)
-            yield position
-            counter.value = position.like(self.builder.add(position.ir, self.index(step).ir, flags=["nsw"]))
+    def loop(self, start: Index, stop: Index, step: Index = 1, is_hot: bool = False) -> Iterator[Vector]:
+        """`for i in range(start, stop, step)`, with a positive step. In one that `is_hot`, every instruction counts."""
+        builder, (start, stop, step) = self.builder, map(self.index, (start, stop, step))
+        if 0 < ((stop - start).ir.number or 0) <= (step.ir.number or 0):
+            yield start
+            return
+        preheader, body, end = builder.block, builder.new_block(), builder.new_block()
+        builder.branch((start < stop).ir, body, end, body)
+        with builder.scope(preheader):
+            position = start.like(builder.register("i64"))
+            yield position if is_hot else self._opaque(position)
+            following = start.like(builder.instruction("i64", f"add nsw {position.ir.typed}, {step.ir.name}"))
+            incoming = f"[{start.ir.name}, %{preheader.label}], [{following.ir.name}, %{builder.block.label}]"
+            body.lines.insert(0, f"{position.ir.name} = phi i64 {incoming}")
+            builder.branch((following < stop).ir, body, end, end)
+
+    def _opaque(self, counter: Vector) -> Vector:
+        """The same number. LLVM would spend a quarter of its time on rewriting the addresses that follow a counter."""
+        if not self.target.is_x86:  # whose addresses take a base and a scaled counter as they are
+            return counter
+        text = f'call i64 asm "", "=r,0"({counter.ir.typed}) memory(none) nounwind'
+        return counter.like(self.builder.instruction("i64", text))
 
     def strips(self, start: Index, stop: Index, lanes: int) -> Iterator[Strip]:
         """Write the loop's body twice: in a loop over the whole strips, and for a last, partial one."""
-        length = stop - start
-        rest = length % lanes if isinstance(length, int) else length & (lanes - 1)
-        whole = self.index(stop - rest)
-        with self.loop(start, whole, lanes) as position:
-            yield Strip(position, lanes)
-        if lanes > 1 and not (isinstance(rest, int) and rest == 0):
-            with self.when(self.index(rest) > 0):
-                yield Strip(whole, lanes, self.index(rest))
+        rest = self.index(stop - start) & (lanes - 1)
+        whole = stop - rest
+        if (whole - start).ir.number != 0:
+            with self.loop(start, whole, lanes) as position:
+                yield Strip(position, lanes)
+        if rest.ir.number != 0:
+            with self.when(rest > 0):
+                yield Strip(whole, lanes, rest)
 
     def wide_strips(self, start: Index, stop: Index, lanes: int, count: int) -> Iterator[Strip]:
         """As `strips`, but `count` at a time while they last, which gives a long formula work to overlap."""
@@ -136,28 +152,27 @@ class Function:
         yield from self.strips(start, stop, lanes)
 
     def finish(self, result: Index = 0) -> None:
-        self.builder.ret(self.index(result).ir)
+        self.builder.terminate(f"ret {self.index(result).ir.typed}")
 
     def call(self, address: Vector, *arguments: Index) -> Vector:
         """Call another such function."""
-        signature = ir.FunctionType(_WORD, [_WORD] * len(arguments))
-        callee = self.builder.inttoptr(address.ir, signature.as_pointer())
-        return address.like(self.builder.call(callee, [self.index(argument).ir for argument in arguments]))
+        callee = convert(self.builder, "inttoptr", address.ir, "ptr")
+        listed = ", ".join(self.index(argument).ir.typed for argument in arguments)
+        return address.like(self.builder.instruction("i64", f"call i64 {callee.name}({listed})"))
 
     def pause(self) -> None:
         """Tell the core that this is a waiting loop."""
         if self.target.is_x86:
-            intrinsic(self.builder, "x86.sse2.pause", [], ir.VoidType())
+            intrinsic(self.builder, "x86.sse2.pause", [], "void")
         elif self.target.is_arm:
-            intrinsic(self.builder, "aarch64.isb", [], ir.VoidType(), llvm_type(dtypes.int32)(15))
+            intrinsic(self.builder, "aarch64.isb", [], "void", i32(15))
 
 
 class Loop(NamedTuple):
-    function: Function
-    head: Any
-    exit: Any
+    builder: Builder
+    head: Block
+    exit: Block
 
     def leave_if(self, condition: Vector) -> None:
-        rest = self.function.ir.append_basic_block()
-        self.function.builder.cbranch(condition.ir, self.exit, rest)
-        self.function.builder.position_at_end(rest)
+        rest = self.builder.new_block()
+        self.builder.branch(condition.ir, self.exit, rest, rest)

@@ -6,14 +6,12 @@ import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
 
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.jit.function import Function, Index, Strip
-from nputwin.jit.vector import Like, Vector, intrinsic, lane_numbers, llvm_type, unify
-
-_I32 = ir.IntType(32)
+from nputwin.jit.ir import Operand
+from nputwin.jit.vector import Like, Vector, convert, i32, intrinsic, lane_numbers, llvm_type, unify
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
@@ -26,50 +24,52 @@ def aligned_empty(shape: tuple[int, ...], dtype: Any) -> Array:
 class Pointer:
     """The address of an element. Offsets and strides count elements."""
 
-    def __init__(self, function: Function, value: Any, dtype: DType) -> None:
+    def __init__(self, function: Function, value: Operand, dtype: DType) -> None:
         self.function, self.ir, self.dtype = function, value, dtype
         self._stored = dtypes.uint8 if dtype is dtypes.bool_ else dtype
         self._builder = function.builder
 
     @classmethod
     def at(cls, function: Function, address: Vector, dtype: DType) -> Pointer:
-        type_ = ir.PointerType(addrspace=function.address_space)
-        return cls(function, function.builder.inttoptr(address.ir, type_), dtype)
+        type_ = f"ptr addrspace({function.address_space})" if function.address_space else "ptr"
+        return cls(function, convert(function.builder, "inttoptr", address.ir, type_), dtype)
 
     @classmethod
     def on_stack(cls, function: Function, dtype: DType, length: int) -> Pointer:
         stored = dtypes.uint8 if dtype is dtypes.bool_ else dtype
-        return cls(function, function.stack_slot(ir.ArrayType(llvm_type(stored), length)), dtype)
+        return cls(function, function.stack_slot(f"[{length} x {llvm_type(stored)}]"), dtype)
 
     @property
     def address(self) -> Vector:
-        return Vector(self._builder, self._builder.ptrtoint(self.ir, ir.IntType(64)), dtypes.int64)
+        return Vector(self._builder, convert(self._builder, "ptrtoint", self.ir, "i64"), dtypes.int64)
 
     def __add__(self, offset: Index) -> Pointer:
-        if isinstance(offset, int) and offset == 0:
+        if (count := self.function.index(offset).ir).number == 0:
             return self
-        moved = self._builder.gep(self.ir, [self.function.index(offset).ir], source_etype=llvm_type(self._stored))
-        return Pointer(self.function, moved, self.dtype)
+        text = f"getelementptr {llvm_type(self._stored)}, {self.ir.typed}, {count.typed}"
+        return Pointer(self.function, self._builder.expression(self.ir.type, text, self.ir, count), self.dtype)
 
     def load(self, lanes: int = 1, aligned: bool = False) -> Vector:
         """`aligned` promises a multiple of the whole vector's size."""
-        alignment = self.dtype.itemsize * (lanes if aligned else 1)
-        return self._loaded(self._builder.load(self.ir, typ=llvm_type(self._stored, lanes), align=alignment), lanes)
+        type_, alignment = llvm_type(self._stored, lanes), self.dtype.itemsize * (lanes if aligned else 1)
+        return self._loaded(
+            self._builder.instruction(type_, f"load {type_}, {self.ir.typed}, align {alignment}"), lanes
+        )
 
     def load_fixed(self, lanes: int = 1) -> Vector:
-        """An element that nothing changes while the function runs, so that the load can leave a loop that stores."""
-        value = self.load(lanes)
-        value.ir.set_metadata("invariant.load", self.function.module.add_metadata([]))
-        return value
+        """An element that always exists and that nothing changes while the function runs, so its load leaves loops."""
+        type_ = llvm_type(self._stored, lanes)
+        text = f"load {type_}, {self.ir.typed}, align {self.dtype.itemsize}, !invariant.load !{{}}"
+        return self._loaded(self._builder.expression(type_, text, self.ir), lanes)
 
     def store(self, value: Vector, aligned: bool = False) -> None:
         alignment = self.dtype.itemsize * (value.lanes if aligned else 1)
-        self._builder.store(self._storable(value).ir, self.ir, align=alignment)
+        self._builder.statement(f"store {self._storable(value).ir.typed}, {self.ir.typed}, align {alignment}")
 
     def store_past_caches(self, value: Vector) -> None:
         """Without first reading the line. The address is a multiple of 16, and an atomic operation must follow."""
-        store = self._builder.store(self._storable(value).ir, self.ir, align=16)
-        store.set_metadata("nontemporal", self.function.module.add_metadata([_I32(1)]))
+        stored = self._storable(value).ir
+        self._builder.statement(f"store {stored.typed}, {self.ir.typed}, align 16, !nontemporal !{{i32 1}}")
 
     def load_strip(self, strip: Strip, stride: Index = 1, aligned: bool = False) -> Vector:
         """The strip's elements, `stride` apart, from this one on. Lanes that do not exist are zero."""
@@ -83,7 +83,7 @@ class Pointer:
             return self.load(lanes).shuffle(order, (self + (lanes - 1)).load(lanes))
         if known == 1 and self.function.target.masks(self.dtype.itemsize):
             zeros = self.function.constant(0, self._stored, lanes).ir
-            arguments = (self.ir, _I32(self.dtype.itemsize), strip.mask().ir, zeros)
+            arguments = (self.ir, i32(self.dtype.itemsize), strip.mask().ir, zeros)
             overloads = [zeros.type, self.ir.type]
             return self._loaded(intrinsic(self._builder, "masked.load", overloads, zeros.type, *arguments), lanes)
         return self.gather(strip, lane_numbers(self._builder, lanes) * stride)
@@ -97,8 +97,8 @@ class Pointer:
                 (self + stride * lane).store(value.lane(lane))
         elif is_dense and self.function.target.masks(self.dtype.itemsize):
             stored = self._storable(value).ir
-            arguments = (stored, self.ir, _I32(self.dtype.itemsize), strip.mask().ir)
-            intrinsic(self._builder, "masked.store", [stored.type, self.ir.type], ir.VoidType(), *arguments)
+            arguments = (stored, self.ir, i32(self.dtype.itemsize), strip.mask().ir)
+            intrinsic(self._builder, "masked.store", [stored.type, self.ir.type], "void", *arguments)
         else:
             staged = self._staged(value)
             with self.function.loop(0, strip.existing) as position:
@@ -111,8 +111,7 @@ class Pointer:
         result = self.function.constant(0, self.dtype, strip.lanes)
         if strip.existing is None:
             for lane in range(strip.lanes):
-                element = (self + offsets.lane(lane)).load()
-                result = result.like(self._builder.insert_element(result.ir, element.ir, _I32(lane)))
+                result = result.with_lane(lane, (self + offsets.lane(lane)).load())
             return result
         staged, places = self._staged(result), self._staged(offsets.splat(strip.lanes))
         with self.function.loop(0, strip.existing) as position:
@@ -121,30 +120,33 @@ class Pointer:
 
     def prefetch(self, nearest: bool = False) -> None:
         """Ask for the cache line, into the first level or else the second. Any address is allowed."""
-        arguments = (self.ir, _I32(0), _I32(3 if nearest else 2), _I32(1))
-        intrinsic(self._builder, "prefetch", [self.ir.type], ir.VoidType(), *arguments)
+        arguments = (self.ir, i32(0), i32(3 if nearest else 2), i32(1))
+        intrinsic(self._builder, "prefetch", [self.ir.type], "void", *arguments)
 
     def atomic_load(self) -> Vector:
-        loaded = self._builder.load_atomic(self.ir, "acquire", 8, typ=llvm_type(self.dtype))
+        type_ = llvm_type(self.dtype)
+        loaded = self._builder.instruction(type_, f"load atomic {type_}, {self.ir.typed} acquire, align 8")
         return Vector(self._builder, loaded, self.dtype)
 
     def atomic(self, operation: str, operand: Like) -> Vector:
         """Apply "add" or "xchg", and return the old value."""
         value = unify(self.function.constant(0, self.dtype), operand)[1]
-        return value.like(self._builder.atomic_rmw(operation, self.ir, value.ir, "seq_cst"))
+        text = f"atomicrmw {operation} {self.ir.typed}, {value.ir.typed} seq_cst"
+        return value.like(self._builder.instruction(value.ir.type, text))
 
     def compare_and_swap(self, expected: Like, new: Like, order: str = "seq_cst") -> Vector:
         """Whether the value was `expected`, and so has been replaced."""
         _, old, value = unify(self.function.constant(0, self.dtype), expected, new)
-        outcome = self._builder.cmpxchg(self.ir, old.ir, value.ir, order, order)
-        return old.like(self._builder.extract_value(outcome, 1), dtypes.bool_)
+        text = f"cmpxchg {self.ir.typed}, {old.ir.typed}, {value.ir.typed} {order} {order}"
+        outcome = self._builder.instruction(f"{{{old.ir.type}, i1}}", text)
+        return old.like(self._builder.instruction("i1", f"extractvalue {outcome.typed}, 1"), dtypes.bool_)
 
     def _staged(self, value: Vector) -> Pointer:
         staged = Pointer.on_stack(self.function, value.dtype, value.lanes)
         staged.store(value)
         return staged
 
-    def _loaded(self, value: Any, lanes: int) -> Vector:
+    def _loaded(self, value: Operand, lanes: int) -> Vector:
         loaded = Vector(self._builder, value, self._stored, lanes)
         return loaded.differs(0) if self.dtype is dtypes.bool_ else loaded
 

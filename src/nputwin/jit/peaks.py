@@ -14,7 +14,7 @@ from nputwin.formats import dtypes
 from nputwin.jit.compiler import Routine, address_of
 from nputwin.jit.function import Function
 from nputwin.jit.memory import Pointer
-from nputwin.jit.pool import available_threads
+from nputwin.jit.quota import available_threads
 from nputwin.jit.target import Target, host_target
 from nputwin.jit.vector import fma
 

@@ -12,11 +12,9 @@ import numpy as np
 
 from nputwin.errors import InvalidInput
 from nputwin.jit.compiler import address_of
-from nputwin.jit.quota import processor_quota
+from nputwin.jit.quota import MOST_THREADS, available_threads
 from nputwin.jit.scheduler import LINE_WORDS, UNFINISHED, Caller, Job, Worker
 from nputwin.jit.target import host_target
-
-MOST_THREADS = 1024
 
 
 class Stretch(NamedTuple):
@@ -25,12 +23,6 @@ class Stretch(NamedTuple):
     steps_address: c_int64
     tickets: c_int64
     helpers: c_int64
-
-
-def available_threads() -> int:
-    """The processors that this process may run on, or as many as its quota of time can keep busy."""
-    processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(processors, processor_quota() or processors, MOST_THREADS)
 
 
 def thread_count(threads: int | None) -> int:

@@ -2,9 +2,12 @@
 
 import contextlib
 import math
+import os
 from collections.abc import Iterator
 from functools import cache
 from pathlib import Path, PurePosixPath
+
+MOST_THREADS = 1024
 
 
 @cache
@@ -35,3 +38,9 @@ def _groups(root: Path) -> Iterator[tuple[Path, tuple[str, ...]]]:
                 yield root / "sys/fs/cgroup" / level, ("cpu.max",)
             elif "cpu" in controllers.split(","):
                 yield root / "sys/fs/cgroup/cpu" / level, ("cpu.cfs_quota_us", "cpu.cfs_period_us")
+
+
+def available_threads() -> int:
+    """The processors that this process may run on, or as many as its quota of time can keep busy."""
+    processors = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(processors, processor_quota() or processors, MOST_THREADS)

@@ -139,7 +139,7 @@ def _work(f: Function, job: Pointer, seat: Vector, give_way: Vector, budget: Vec
                     with f.when((job + Job.FAULT).compare_and_swap(0, fault)):
                         (job + Job.FOUND).store(_words(f, scratch).load())
                     (job + Job.STOP).atomic("xchg", 1)
-                    f.builder.branch(tasks.exit)  # the task is not counted as done, so no later step can start
+                    f.builder.jump(tasks.exit)  # the task is not counted as done, so no later step can start
                 (job + Job.DONE).atomic("add", 1)
                 spins.value, spent.value = f.constant(0), spent.value + (step + Step.TASK_COST).load()
 

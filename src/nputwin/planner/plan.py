@@ -1,13 +1,14 @@
 """A plan: the steps of one core graph, with extents still symbolic."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nputwin.errors import Unsupported
 from nputwin.graph.core import Graph, Node, Value
+from nputwin.jit.compiler import Routine
 from nputwin.kernels import attention
-from nputwin.kernels.family import Family, Kernels, Launch, Machine
+from nputwin.kernels.family import Callee, Family, Kernels, Launch, Machine
 from nputwin.kernels.group import Access, Group
 from nputwin.ops.core import CORE
 from nputwin.planner.attention import groups_of_attention, inline_attention
@@ -58,8 +59,14 @@ class Plan(NamedTuple):
     arena: Arena
 
 
-def make_plan(graph: Graph, kernels: Kernels, machine: Machine) -> Plan:
-    """The plan takes the graph over, and changes it."""
+def make_plan(graph: Graph, kernels: Kernels, machine: Machine, on_routine: Callable[[Routine], object] = id) -> Plan:
+    """The plan takes the graph over, and changes it. `on_routine` is told of each routine as soon as it is chosen."""
+
+    def told(launch: Launch) -> Launch:
+        for routine in (*(x.routine for x in launch.tiling.words if isinstance(x, Callee)), launch.routine):
+            on_routine(routine)
+        return launch
+
     inlined = inline_attention(graph)
     layouts = lay_out(graph)
     work = [
@@ -76,7 +83,7 @@ def make_plan(graph: Graph, kernels: Kernels, machine: Machine) -> Plan:
             steps_of |= {
                 id(groups[0]): [],
                 id(groups[1]): [],
-                id(groups[2]): [KernelStep(attention.NAME, launch, groups)],
+                id(groups[2]): [KernelStep(attention.NAME, told(launch), groups)],
             }
     steps: list[KernelStep | NumPyStep] = []
     for item in work:
@@ -86,7 +93,7 @@ def make_plan(graph: Graph, kernels: Kernels, machine: Machine) -> Plan:
             steps += steps_of[id(item)]
         else:
             family = choose_family(item, kernels.families)
-            steps += [KernelStep(family.NAME, launch, [item]) for launch in family.tile(item, machine)]
+            steps += [KernelStep(family.NAME, told(launch), [item]) for launch in family.tile(item, machine)]
     arena = place_buffers([step.buffers() for step in steps], {*layouts.graph.inputs, *layouts.output_buffers})
     return Plan(layouts.graph, layouts.output_buffers, steps, arena)
 

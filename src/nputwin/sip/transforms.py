@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from nputwin.formats.dtypes import Array
-from nputwin.jit.pool import available_threads
+from nputwin.jit.quota import available_threads
 from nputwin.sip.arguments import COMPLEX, REAL, SipError, array_of, count, operands, option, scalar
 
 _FUNCTIONS = {

@@ -3,21 +3,19 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from llvmlite import ir
-
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import DType
 from nputwin.jit.compiler import Routine
 from nputwin.jit.function import Index
+from nputwin.jit.ir import Operand
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
-from nputwin.jit.vector import Vector, intrinsic, llvm_type
+from nputwin.jit.vector import Vector, i32, intrinsic, llvm_type
 from nputwin.kernels.family import Address, TiledFunction, Word
 from nputwin.kernels.formula import Formula, Place
 
 WARP = 32
 _WIDEST_ACCESS = 16
-_I32, _I64 = ir.IntType(32), ir.IntType(64)
 
 
 class Grid(NamedTuple):
@@ -53,18 +51,17 @@ class Thread(TiledFunction):
 
     address_space = 1
     aligns_strips = True
+    calling_convention = "ptx_kernel"
 
     def __init__(self, target: Target, words: int, most_threads: int) -> None:
-        super().__init__(target, [ir.ArrayType(_I64, words + 1)], ir.VoidType())
-        self.ir.calling_convention = "ptx_kernel"
+        super().__init__(target, [f"[{words + 1} x i64]"], "void")
         # Asking for 1,024 threads on each processor holds a thread to 64 registers, so that blocks overlap.
-        set.update(
-            self.ir.attributes, [f'"nvvm.maxntid"="{most_threads}"', f'"nvvm.minctasm"="{1024 // most_threads}"']
-        )
+        self.attributes += [f'"nvvm.maxntid"="{most_threads}"', f'"nvvm.minctasm"="{1024 // most_threads}"']
         self._fault_record = Word(words)
 
     def read(self, word: Word) -> Vector:
-        return Vector(self.builder, self.builder.extract_value(self.ir.args[0], word.position), dtypes.int64)
+        words = self.arguments[0]
+        return words.like(self.builder.expression("i64", f"extractvalue {words.ir.typed}, {word.position}", words.ir))
 
     def pointer(self, address: Address) -> Pointer:
         return Pointer.at(
@@ -79,35 +76,33 @@ class Thread(TiledFunction):
         self.finish()
 
     def finish(self, result: Index = 0) -> None:
-        self.builder.ret_void()
+        self.builder.terminate("ret void")
 
     def register(self, name: str) -> Vector:
         """A special register, such as `tid.x`."""
-        value = intrinsic(self.builder, f"nvvm.read.ptx.sreg.{name}", [], _I32)
+        value = intrinsic(self.builder, f"nvvm.read.ptx.sreg.{name}", [], "i32")
         return Vector(self.builder, value, dtypes.uint32).to(dtypes.int64)
 
     def barrier(self) -> None:
-        intrinsic(self.builder, "nvvm.barrier0", [], ir.VoidType())
+        intrinsic(self.builder, "nvvm.barrier0", [], "void")
 
     def prefetch(self, pointer: Pointer) -> None:
         """Into the second-level cache. LLVM's own intrinsic is only for the newest GPUs, though all have this."""
-        self.builder.asm(
-            ir.FunctionType(ir.VoidType(), [_I64]), "prefetch.global.L2 [$0];", "l", [pointer.address.ir], True
-        )
+        self.builder.assembly("void", "prefetch.global.L2 [$0];", "l", pointer.address.ir)
 
     def shared(self, dtype: DType, length: int) -> Pointer:
         """An array that the block's threads share."""
-        type_ = ir.ArrayType(llvm_type(dtypes.unsigned_like(dtype)), length)
-        array = ir.GlobalVariable(self.module, type_, self.module.get_unique_name("shared"), addrspace=3)
-        array.linkage, array.initializer, array.type = "internal", type_(ir.Undefined), ir.PointerType(addrspace=3)
+        array = Operand("ptr addrspace(3)", f"@shared{len(self.builder.declarations)}")
+        type_ = f"[{length} x {llvm_type(dtypes.unsigned_like(dtype))}]"
+        self.builder.declarations[f"{array.name} = internal addrspace(3) global {type_} undef"] = None
         return Pointer(self, array, dtype)
 
     def from_partner(self, x: Vector, distance: int) -> Vector:
         """x as it is in the thread of this warp whose number differs in the bit `distance`."""
 
         def swap(part: Vector) -> Vector:
-            arguments = (_I32(-1), part.to(dtypes.uint32).ir, _I32(distance), _I32(WARP - 1))
-            return part.like(intrinsic(self.builder, "nvvm.shfl.sync.bfly.i32", [], _I32, *arguments), dtypes.uint32)
+            arguments = (i32(-1), part.to(dtypes.uint32).ir, i32(distance), i32(WARP - 1))
+            return part.like(intrinsic(self.builder, "nvvm.shfl.sync.bfly.i32", [], "i32", *arguments), dtypes.uint32)
 
         if x.dtype is dtypes.bool_:
             return swap(x).differs(0)

@@ -7,8 +7,6 @@ c has room for whole blocks of rows.
 
 from dataclasses import dataclass
 
-from llvmlite import ir
-
 from nputwin.formats import dtypes
 from nputwin.jit.function import Function, Index, Strip
 from nputwin.jit.memory import Pointer
@@ -23,8 +21,7 @@ ROWS = WIDTH = 2 * TILE_ROWS
 
 def _asm(f: Function, text: str, *operands: Index) -> None:
     values = [f.index(x).ir for x in operands]
-    signature = ir.FunctionType(ir.VoidType(), [x.type for x in values])
-    f.builder.asm(signature, text, "r," * len(values) + "~{memory}", values, side_effect=True)
+    f.builder.assembly("void", text, "r," * len(values) + "~{memory}", *values)
 
 
 def _configure(f: Function) -> None:

@@ -60,7 +60,7 @@ class Suppress:
                 exists = lane_numbers(k.builder, LANES, dtypes.int32) < (count.value - start).to(dtypes.int32)
                 is_near = shared / (ours[4] + theirs[4] - shared) > overlap.at(k, []).load()
                 with k.when((is_near & exists).lane_bits().differs(0)):
-                    k.builder.branch(choosing.head)
+                    k.builder.jump(choosing.head)
             for column, number in zip(kept, own, strict=True):
                 (column + count.value).store(number)
             result.at(k, [*line, count.value]).store(box)

@@ -11,9 +11,9 @@ from nputwin.formats.dtypes import Array
 from nputwin.graph.bindings import Bindings
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Dim
-from nputwin.jit.compiler import Routine, codes_of, key_of
-from nputwin.jit.scheduler import Step
-from nputwin.jit.target import Target, host_target
+from nputwin.jit.compiler import Routine, finished_code, helpers_served_promptly, start_compiling
+from nputwin.jit.scheduler import Caller, Step, Worker
+from nputwin.jit.target import host_target
 from nputwin.kernels import cpu_kernels
 from nputwin.kernels.family import Callee, Fault, Launch, Machine, PackedWeights, Tiling
 from nputwin.kernels.group import Access
@@ -36,13 +36,15 @@ class CompiledEngine:
 
     def __init__(self, threads: int, strict: bool, runs_once: bool = False) -> None:
         self.machine, self._strict = Machine(host_target(), threads), strict
-        self.memory = Memory(threads)
+        self.memory, self._keys = Memory(threads), dict[Routine, str]()
         self._kernels, self._folded = cpu_kernels(strict, runs_once), WeakValueDictionary[object, Value]()
 
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
-        with our_fault("planning"):
+        with our_fault("planning"), helpers_served_promptly():
+            for routine in (Caller(), Worker()):
+                self.key_of(routine)
             return self._link(
                 optimise(
                     graph,
@@ -56,8 +58,14 @@ class CompiledEngine:
                 )
             )
 
+    def key_of(self, routine: Routine) -> str:
+        """The name of its code, which is being compiled from now on if need be."""
+        if (key := self._keys.get(routine)) is None:
+            key = self._keys[routine] = start_compiling(routine, self.machine.target)
+        return key
+
     def _link(self, graph: Graph, is_body: bool = False) -> "LinkedPlan":
-        plan = make_plan(graph, self._kernels, self.machine)
+        plan = make_plan(graph, self._kernels, self.machine, self.key_of)
         if is_body:
             plan.steps.append(KernelStep("advance", Launch(Advance(), Tiling(), 1, 100), []))
         bodies = {number: step.node.body for number, step in enumerate(plan.steps) if isinstance(step, NumPyStep)}
@@ -84,7 +92,7 @@ class LinkedPlan(LoadedPlan):
             else:
                 steps.append(1)
         launches = [step.launch for step in plan.steps if isinstance(step, KernelStep)]
-        words, table, codes = self._table(launches, engine.machine.target)
+        words, table, codes = self._table(launches, engine)
         image = Image(
             inputs=len(plan.graph.inputs),
             outputs=[View(buffers[y], *x.type) for x, y in zip(plan.graph.outputs, plan.output_buffers, strict=True)],
@@ -114,23 +122,23 @@ class LinkedPlan(LoadedPlan):
         operands, results = list(map(view, node.inputs, step.operands)), [view(x, dense(x)) for x in node.outputs]
         return HostStep(number, str(node.source or ""), operands, results, body.image if body else None, attributes)
 
-    def _table(self, launches: Sequence[Launch], target: Target) -> tuple[list[Dim], Array, dict[str, bytes]]:
+    def _table(self, launches: Sequence[Launch], engine: CompiledEngine) -> tuple[list[Dim], Array, dict[str, bytes]]:
         """The distinct words, the table as indices into those and the routines, and the routines' code."""
         rows, data = list[Any](), list[Any]()
         for routine, tiling, tasks, task_cost, _ in launches:
             rows += [Callee(routine), 8 * (Step.WORDS * len(launches) + len(data)), tasks, task_cost]
             data += tiling.words
-        words, routines, table = dict[Dim, int](), dict[str, tuple[int, Routine]](), []
+        words, routines, table = dict[Dim, int](), dict[str, int](), []
         for word in (*rows, *data):
             if isinstance(word, Callee):
-                table.append(~routines.setdefault(repr(word.routine), (len(routines), word.routine))[0])
+                table.append(~routines.setdefault(engine.key_of(word.routine), len(routines)))
                 continue
             if isinstance(word, Fault):
                 self._faults.append(word)
                 word = len(self._faults)
             table.append(words.setdefault(self._buffers[word] if isinstance(word, Value) else word, len(words)))
         indices = np.array(table, np.int64)
-        codes = codes_of({key_of(routine, target): routine for _, routine in routines.values()}, target)
+        codes = {key: finished_code(key) for key in routines}
         return list(words), np.where(indices < 0, len(words) + ~indices, indices), codes
 
     def error(self, fault: int, found: int, bindings: Bindings) -> Error:
