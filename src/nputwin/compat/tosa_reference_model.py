@@ -10,7 +10,7 @@ import numpy as np
 from nputwin.dialects.tosa.tensors import UNKNOWN, Declared
 from nputwin.errors import Error
 from nputwin.formats.dtypes import Array
-from nputwin.runtime.locks import fork_safe_lock
+from nputwin.locks import fork_safe_lock
 from nputwin.tosa._evaluation import Evaluation, Verdict, read_without_values
 
 __all__ = ["GraphStatus", "ThreadingPolicy", "run"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nputwin.formats.dtypes import Array, DType
-from nputwin.graph.dims import Expression, Shape
+from nputwin.graph.dims import Expression
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import TensorType
 
@@ -20,21 +20,18 @@ class Value:
     weights are freed as soon as their session is.
     """
 
-    __slots__ = ("__weakref__", "_producer", "_stored", "type")
+    __slots__ = ("__weakref__", "_producer", "_stored", "dtype", "is_constant", "shape", "type")
 
     def __init__(
         self, type: TensorType, producer: Node | None = None, data: Array | Callable[[], Array] | None = None
     ) -> None:
-        self.type, self._stored = type, data
+        self.type, (self.dtype, self.shape) = type, type
+        self._stored, self.is_constant = data, data is not None
         self._producer = None if producer is None else weakref.ref(producer)
 
     @property
     def producer(self) -> Node | None:
         return None if self._producer is None else self._producer()
-
-    @property
-    def is_constant(self) -> bool:
-        return self._stored is not None
 
     @property
     def data(self) -> Array | None:
@@ -47,35 +44,26 @@ class Value:
         """Stop holding the elements, since `rebuild` can give them in order."""
         self._stored = rebuild
 
-    @property
-    def dtype(self) -> DType:
-        return self.type.dtype
-
-    @property
-    def shape(self) -> Shape:
-        return self.type.shape
-
     def __repr__(self) -> str:
         return str(self.type)
 
 
-@dataclass(eq=False, repr=False, slots=True, weakref_slot=True)
 class Node:
     """An attribute may be a `Graph`: the body of a composite, which reads only its own inputs and constants."""
 
-    op: str
-    inputs: tuple[Value, ...]
-    attributes: dict[str, Any]
-    source: SourceNode | None
-    outputs: tuple[Value, ...] = ()
+    __slots__ = ("__weakref__", "attributes", "body", "inputs", "op", "output", "outputs", "source")
 
-    @property
-    def output(self) -> Value:
-        return self.outputs[0]
-
-    @property
-    def body(self) -> Graph | None:
-        return self.attributes.get("body")
+    def __init__(
+        self,
+        op: str,
+        inputs: tuple[Value, ...],
+        attributes: dict[str, Any],
+        source: SourceNode | None,
+        types: list[TensorType],
+    ) -> None:
+        self.op, self.inputs, self.attributes, self.source = op, inputs, attributes, source
+        self.outputs = (Value(types[0], self),) if len(types) == 1 else tuple([Value(x, self) for x in types])
+        self.output, self.body = self.outputs[0], attributes.get("body")
 
 
 @dataclass(eq=False)
@@ -114,10 +102,10 @@ def exact_key(item: Any) -> Any:
     Neither `==` nor `repr` will do: the first joins 0.0 with -0.0, and the second an axis named "a + b" with a sum.
     """
     kind = type(item)
-    if kind is int:
+    if kind is int or kind is str or kind is DType:
         return item
     if kind is tuple or kind is list:
-        return (*map(exact_key, item),)
+        return (*[x if type(x) is int else exact_key(x) for x in item],)
     if kind is dict:
         return (*[(name, exact_key(value)) for name, value in item.items()],)
     return kind, item.hex() if isinstance(item, float) else item.key if kind is Expression else item

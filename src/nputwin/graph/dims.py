@@ -13,6 +13,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
+
+from nputwin.locks import fork_safe_lock
 
 Dim: TypeAlias = "int | Expression"
 Shape: TypeAlias = tuple[Dim, ...]
@@ -36,20 +39,29 @@ _Terms: TypeAlias = dict[tuple[str, ...], int]
 
 
 class Expression:
-    """A sum of products of atoms, never a plain number."""
+    """A sum of products of atoms, never a plain number. Equal ones are one object, so they hash as fast as numbers."""
 
-    __slots__ = ("atoms", "key", "terms")
+    __slots__ = ("__weakref__", "atoms", "key", "terms")
+    terms: _Terms
+    atoms: dict[str, Atom]
+    key: str
 
-    def __init__(self, terms: _Terms, atoms: Mapping[str, Atom]) -> None:
+    def __new__(cls, terms: _Terms, atoms: Mapping[str, Atom]) -> Expression:
+        self = super().__new__(cls)
         self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
         self.atoms = {key: atoms[key] for factors in terms for key in factors}
-        self.key = "+".join(f"{coefficient}{''.join(factors)}" for factors, coefficient in self.terms.items())
+        self.key = "+".join([f"{coefficient}{''.join(factors)}" for factors, coefficient in self.terms.items()])
+        with _interning:
+            return _expressions.setdefault(self.key, self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Expression, (self.terms, self.atoms)
 
     def __add__(self, other: Dim) -> Dim:
-        return _sum(self, other) if isinstance(other, int | Expression) else NotImplemented
+        return _sum(self, other) if isinstance(other, (int, Expression)) else NotImplemented
 
     def __mul__(self, other: Dim) -> Dim:
-        return _product(self, other) if isinstance(other, int | Expression) else NotImplemented
+        return _product(self, other) if isinstance(other, (int, Expression)) else NotImplemented
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -74,11 +86,10 @@ class Expression:
     def __rmod__(self, other: Dim) -> Dim:
         return other - other // self * self
 
-    def __hash__(self) -> int:
-        return hash(self.key)
+    __hash__ = object.__hash__
 
     def __eq__(self, other: object) -> bool:
-        if isinstance(other, Expression) and other.key == self.key:
+        if other is self:
             return True
         assumptions = _CURRENT.get()
         return assumptions is not None and isinstance(other, int | Expression) and assumptions.is_zero(self - other)
@@ -110,8 +121,14 @@ class Expression:
         return " + ".join(parts).replace("+ -1*", "- ").replace("+ -", "- ")
 
 
-# A model's layers ask the same few questions again and again, so the answers are kept.
-@lru_cache(maxsize=4096, typed=True)
+_expressions, _interning = WeakValueDictionary[str, Expression](), fork_safe_lock()
+
+
+_remembered = lru_cache(maxsize=4096, typed=True)
+"""A model's layers ask the same few questions again and again."""
+
+
+@_remembered
 def _sum(a: Expression, b: Dim) -> Dim:
     terms = dict(a.terms)
     for factors, coefficient in _terms(b).items():
@@ -119,7 +136,7 @@ def _sum(a: Expression, b: Dim) -> Dim:
     return _polynomial(terms, a.atoms if isinstance(b, int) else a.atoms | b.atoms)
 
 
-@lru_cache(maxsize=4096, typed=True)
+@_remembered
 def _product(a: Expression, b: Dim) -> Dim:
     terms: _Terms = {}
     for left, x in a.terms.items():
@@ -146,12 +163,13 @@ def symbol(name: str, may_be_negative: bool = False) -> Expression:
     return from_atom(Atom(f"<{'~' * may_be_negative}{name!r}>", name, may_be_negative))
 
 
-@lru_cache(maxsize=4096, typed=True)
+@_remembered
 def _call(function: str, a: Dim, b: Dim, may_be_negative: bool) -> Expression:
     keys = ",".join(x.key if isinstance(x, Expression) else str(x) for x in (a, b))
     return from_atom(Atom(f"{function}({keys})", f"{function}({a}, {b})", may_be_negative, function, (a, b)))
 
 
+@_remembered
 def _floordiv(a: Dim, b: Dim) -> Dim:
     if isinstance(a, int) and isinstance(b, int):
         return a // b
@@ -161,6 +179,7 @@ def _floordiv(a: Dim, b: Dim) -> Dim:
     return _call("floordiv", a, b, not (never_negative(a) and never_negative(b)))
 
 
+@_remembered
 def exact_quotient(a: Dim, b: Dim) -> Dim | None:
     """`a / b`, if the algebra shows that nothing remains."""
     if is_literal(b, 0):
@@ -193,6 +212,7 @@ def never_negative(dim: Dim) -> bool:
     return min(dim.terms.values()) > 0 and not any(atom.may_be_negative for atom in dim.atoms.values())
 
 
+@_remembered
 def minimum(a: Dim, b: Dim) -> Dim:
     """The lesser extent as an expression, with no guard."""
     if never_negative(b - a) or never_negative(a - b):
@@ -200,6 +220,7 @@ def minimum(a: Dim, b: Dim) -> Dim:
     return _call("min", a, b, not (never_negative(a) and never_negative(b)))
 
 
+@_remembered
 def maximum(a: Dim, b: Dim) -> Dim:
     """The greater extent as an expression, with no guard."""
     if never_negative(b - a) or never_negative(a - b):
@@ -207,11 +228,13 @@ def maximum(a: Dim, b: Dim) -> Dim:
     return _call("max", a, b, not (never_negative(a) or never_negative(b)))
 
 
+@_remembered
 def ceil_div(a: Dim, b: Dim) -> Dim:
     quotient = exact_quotient(a, b)
     return (a + b - 1) // b if quotient is None else quotient
 
 
+@_remembered
 def round_up(a: Dim, multiple: Dim) -> Dim:
     return ceil_div(a, multiple) * multiple
 
@@ -226,8 +249,7 @@ def is_at_most(a: Dim, b: Dim) -> Dim:
     return minimum(maximum(b - a + 1, 0), 1)
 
 
-def product(dims: Iterable[Dim]) -> Dim:
-    return math.prod(dims)
+product: Callable[[Iterable[Dim]], Dim] = math.prod
 
 
 def fold(dim: Expression, value_of: Callable[[Atom], Any]) -> Any:
@@ -314,17 +336,22 @@ def _in_force() -> Prover:
 
 def same_shape(shape: Sequence[Dim], other: Sequence[Dim]) -> bool:
     """Whether the shapes are equal as written, which needs no guard."""
-    return len(shape) == len(other) and all(a is b or is_literal(a - b, 0) for a, b in zip(shape, other, strict=True))
+    if len(shape) != len(other):
+        return False
+    for a, b in zip(shape, other, strict=True):
+        if a is not b and (isinstance(a, Expression) or isinstance(b, Expression) or a != b):
+            return False
+    return True
 
 
 def may_equal(a: Dim, b: Dim) -> bool:
     """`a == b`, but true at load if only a run can tell."""
-    return _in_force().is_zero(a - b, default=True)
+    return a is b or _in_force().is_zero(a - b, default=True)
 
 
 def may_line_up(a: Dim, b: Dim) -> bool:
     """`may_equal`, where the alternative is that one of them is 1 and repeats."""
-    return _in_force().lines_up(a, b)
+    return a is b or _in_force().lines_up(a, b)
 
 
 def may_differ(a: Dim, b: Dim) -> bool:
@@ -334,7 +361,8 @@ def may_differ(a: Dim, b: Dim) -> bool:
 
 def may_be_at_most(a: Dim, b: Dim) -> bool:
     """`a <= b`, but true at load if only a run can tell."""
-    return _in_force().is_nonnegative(b - a, default=True)
+    room = b - a
+    return room >= 0 if isinstance(room, int) else _in_force().is_nonnegative(room, default=True)
 
 
 def clamp(dim: Dim, least: Dim, greatest: Dim) -> Dim:

@@ -1,11 +1,14 @@
 """Checking that a core graph is well formed."""
 
 from nputwin.graph.core import Graph
+from nputwin.graph.dims import same_shape
 from nputwin.graph.types import TensorType
 
 
 def may_be_same_type(a: TensorType, b: TensorType) -> bool:
     """Symbolic extents may be equal only under a plan's guards, so numbers alone are compared."""
+    if a.dtype is b.dtype and same_shape(a.shape, b.shape):
+        return True
     pairs = zip(a.shape, b.shape, strict=False)
     numbers_agree = all(x == y for x, y in pairs if isinstance(x, int) and isinstance(y, int))
     return a.dtype is b.dtype and len(a.shape) == len(b.shape) and numbers_agree

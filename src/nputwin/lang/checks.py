@@ -43,6 +43,8 @@ def one_of(choices: Collection[object]) -> str:
 
 def checked_axis(axis: int, rank: int, name: str = "axis", /, **values: Any) -> int:
     """`axis` counted from the front."""
+    if type(axis) is int and -rank <= axis < rank:
+        return axis % rank
     require(not isinstance(axis, float), f"{name} must be an integer", **{name: axis})
     axis = int(axis)
     require(-rank <= axis < rank, f"{name} must be in [{-rank}, {rank - 1}]", **{name: axis}, **values)
@@ -50,7 +52,7 @@ def checked_axis(axis: int, rank: int, name: str = "axis", /, **values: Any) -> 
 
 
 def checked_axes(axes: Collection[Any], rank: int, /, **values: Any) -> tuple[int, ...]:
-    found = tuple(checked_axis(axis, rank, **values) for axis in axes)
+    found = tuple([x if type(x) is int and 0 <= x < rank else checked_axis(x, rank, **values) for x in axes])
     require(len(set(found)) == len(found), "an axis may be named only once", axes=list(axes), **values)
     return found
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from types import EllipsisType
 from typing import Any, TypeAlias
@@ -10,7 +11,7 @@ from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.formats.floats import Rounding
 from nputwin.graph import dims
-from nputwin.graph.core import Value
+from nputwin.graph.core import Node, Value
 from nputwin.graph.dims import Dim, Expression, Shape, is_literal, may_equal, may_line_up, same_shape
 from nputwin.graph.types import TensorType
 from nputwin.lang import trace
@@ -33,24 +34,16 @@ class Tensor:
     `==` is identity: use `equal`.
     """
 
-    __slots__ = ("value",)
+    __slots__ = ("dtype", "rank", "value")
     __array_ufunc__ = None
 
     def __init__(self, value: Value) -> None:
-        self.value = value
-
-    @property
-    def dtype(self) -> DType:
-        return self.value.type.dtype
+        self.value, self.dtype, self.rank = value, value.dtype, len(value.shape)
 
     @property
     def shape(self) -> Shape:
         assumptions = trace.current().assumptions
         return tuple(map(assumptions.simplify, self.value.shape)) if assumptions.replacements else self.value.shape
-
-    @property
-    def rank(self) -> int:
-        return len(self.value.type.shape)
 
     @property
     def size(self) -> Dim:
@@ -166,14 +159,17 @@ def _window(part: slice, extent: Dim) -> tuple[Dim, int, Dim]:
 
 def emit_all(op: str, *operands: Tensor, **attributes: Any) -> list[Tensor]:
     """Add a core node whose rules the caller has checked."""
-    active = trace.current()
-    node = make_node(op, [x.value for x in operands], attributes, active.source)
-    active.graph.nodes.append(node)
-    return [Tensor(value) for value in node.outputs]
+    return list(map(Tensor, _add(op, operands, attributes).outputs))
 
 
 def emit(op: str, *operands: Tensor, **attributes: Any) -> Tensor:
-    return emit_all(op, *operands, **attributes)[0]
+    return Tensor(_add(op, operands, attributes).output)
+
+
+def _add(op: str, operands: Sequence[Tensor], attributes: dict[str, Any]) -> Node:
+    active = trace.current()
+    active.graph.nodes.append(node := make_node(op, [x.value for x in operands], attributes, active.source))
+    return node
 
 
 def constant(array: Array, dtype: DType | None = None) -> Tensor:
@@ -213,13 +209,16 @@ def broadcast_shape(*shapes: Shape, **values: Any) -> Shape:
 
 
 def broadcast(*tensors: Tensor) -> list[Tensor]:
-    shape = broadcast_shape(*(x.shape for x in tensors), **dict(zip("abcdefgh", tensors, strict=False)))
+    first, *others = shapes = [x.shape for x in tensors]
+    if all(map(same_shape, others, itertools.repeat(first))):
+        return list(tensors)
+    shape = broadcast_shape(*shapes, **dict(zip("abcdefgh", tensors, strict=False)))
     return [x.broadcast_to(shape) for x in tensors]
 
 
 def common_dtype(*operands: Operand) -> DType:
     tensors = [x for x in operands if isinstance(x, Tensor)]
-    if any(x.dtype is not tensors[0].dtype for x in tensors):
+    if len({x.dtype for x in tensors}) > 1:
         raise RuleBroken("the operands must have one element type", **dict(zip("abcdefgh", tensors, strict=False)))
     return tensors[0].dtype
 
@@ -227,9 +226,10 @@ def common_dtype(*operands: Operand) -> DType:
 def apply(op: str, *operands: Operand) -> Tensor:
     """An arithmetic core operator, with broadcasting."""
     dtype = common_dtype(*operands)
-    require(dtype.kind in OPERAND_KINDS[op], f"{op} is not defined for {dtype}")
+    if dtype.kind not in OPERAND_KINDS[op]:
+        raise RuleBroken(f"{op} is not defined for {dtype}")
     wide = wide_dtype(dtype)
-    result = emit(op, *broadcast(*(cast(as_tensor(x, wide), wide) for x in operands)))
+    result = emit(op, *broadcast(*[cast(as_tensor(x, wide), wide) for x in operands]))
     return round_to(result, dtype) if dtype.is_narrow and result.dtype is wide else result
 
 

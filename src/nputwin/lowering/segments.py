@@ -97,7 +97,7 @@ def lower_segment(
         body, inputs.reads_anything = graph, False
 
     with trace.active():
-        trace.graph.inputs = [inputs.add(name, declared) for name, declared in types.items()]
+        trace.graph.inputs = list(map(inputs.add, types.values()))
         values = ChainMap(dict(zip(types, trace.graph.inputs, strict=True)), constants)  # type: ignore[arg-type]
         count = 0
         for call in calls:
@@ -138,13 +138,13 @@ class _Inputs:
         self.assumptions, self.conditions = Assumptions(self._hints), Conditions()
         self.reads_anything = False
 
-    def add(self, name: str, declared: PartialType) -> Value:
+    def add(self, declared: PartialType) -> Value:
         position = len(self._positions)
         array, shape = self._arrays[position], list["Dim"]()
         for axis, number in enumerate(array.shape):
             dim = None if declared.shape is None else declared.shape[axis]
             if not isinstance(dim, int):
-                label = f"{name}.shape[{axis}]" if dim is None else str(dim)
+                label = f"input{position}.shape[{axis}]" if dim is None else str(dim)
                 dim = self._symbol(label, number, self.conditions.extents, (position, axis))
                 # Axes that share a name are expected to be equal, but ONNX Runtime does not insist, nor do we.
                 if self._hints[label] == number:

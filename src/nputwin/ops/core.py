@@ -31,6 +31,9 @@ class CoreOp(NamedTuple):
 
 CORE: dict[str, CoreOp] = {}
 
+_MOST_VIEWS = 24
+"""That a constant is looked for beneath. Without a bound, a chain of views would take quadratic time."""
+
 
 def define(
     name: str, kind: Kind, infer: Callable[..., TensorType | list[TensorType]]
@@ -45,10 +48,8 @@ def define(
 
 
 def make_node(op: str, inputs: Sequence[Value], attributes: dict[str, Any], source: SourceNode | None) -> Node:
-    node = Node(op, tuple(inputs), attributes, source)
-    types = CORE[op].infer(*(value.type for value in inputs), **attributes)
-    node.outputs = tuple(Value(type_, node) for type_ in (types if isinstance(types, list) else [types]))
-    return node
+    types = CORE[op].infer(*[value.type for value in inputs], **attributes)
+    return Node(op, tuple(inputs), attributes, source, types if isinstance(types, list) else [types])
 
 
 def evaluate(node: Node, operands: Sequence[Array], extent_of: Callable[[Dim], int] = int) -> list[Array]:
@@ -90,8 +91,13 @@ def beneath_views(value: Value) -> Value:
 
 def is_stored(value: Value) -> bool:
     """Whether it is a constant or a literal, or a view of one."""
-    node = (value := beneath_views(value)).producer
-    return value.is_constant or (node is not None and node.op == "literal")
+    for _ in range(_MOST_VIEWS):
+        if (node := value.producer) is None:
+            return value.is_constant
+        if CORE[node.op].kind != "view":
+            return node.op == "literal"
+        value = node.inputs[0]
+    return False
 
 
 def copy_nodes(nodes: Iterable[Node], renamed: dict[Value, Value]) -> list[Node]:
@@ -101,8 +107,7 @@ def copy_nodes(nodes: Iterable[Node], renamed: dict[Value, Value]) -> list[Node]
         inputs, attributes = tuple([renamed.get(x, x) for x in old.inputs]), old.attributes
         if old.body is not None:
             attributes = {**attributes, "body": copy_graph(old.body)}
-        copies.append(node := Node(old.op, inputs, attributes, old.source))
-        node.outputs = tuple([Value(x.type, node) for x in old.outputs])
+        copies.append(node := Node(old.op, inputs, attributes, old.source, [x.type for x in old.outputs]))
         renamed.update(zip(old.outputs, node.outputs, strict=True))
     return copies
 

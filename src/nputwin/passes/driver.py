@@ -1,6 +1,5 @@
 """Applying rewrite rules: the one walk over a core graph that every pass shares."""
 
-import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -43,7 +42,11 @@ def rule(pattern: Op) -> Callable[[Callable[..., Tensor | None]], Rule]:
     Its parameters are filled by name: with the pattern's captures, the matched node's attributes, the `node` itself,
     or what the engine provides. One that nothing fills is None.
     """
-    return lambda function: Rule(pattern, function, tuple(inspect.signature(function).parameters))
+    return lambda function: Rule(pattern, function, _parameters(function))
+
+
+def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    return function.__code__.co_varnames[: function.__code__.co_argcount]
 
 
 def like(node: Node, *operands: Tensor, **changes: Any) -> Tensor:
@@ -58,7 +61,7 @@ def optimise(graph: Graph, pipeline: Pipeline, strict: bool, **provided: Any) ->
         if isinstance(stage, Inexact):
             stage = () if strict else stage.stage
         if callable(stage):
-            stage(graph, *(provided[name] for name in list(inspect.signature(stage).parameters)[1:]))
+            stage(graph, *(provided[name] for name in _parameters(stage)[1:]))
         else:
             apply_rules(graph, [stage] if isinstance(stage, Rule) else stage, provided)
         if verifies:
@@ -72,56 +75,60 @@ def apply_rules(graph: Graph, rules: Iterable[Rule], provided: Mapping[str, Any]
     for each in rules:
         for op in each.pattern.ops:
             by_op.setdefault(op, []).append(each)
-    with (trace := Trace(composites=[name for name, op in CORE.items() if op.kind == "composite"])).writing():
-        _sweep(graph, by_op, provided, trace)
+    if by_op:
+        with (trace := Trace(composites=CORE)).writing():
+            _Sweep(by_op, provided, trace).rewrite(graph)
 
 
-def _sweep(graph: Graph, by_op: Mapping[str, Rules], provided: Mapping[str, Any], trace: Trace) -> None:
-    kept: list[Node] = []
-    replaced: dict[Value, Value] = {}
-    pending = [(node, 0) for node in reversed(graph.nodes)]
-    while pending:
-        node, depth = pending.pop()
-        kept.append(node)
-        if replaced and not replaced.keys().isdisjoint(node.inputs):
-            node.inputs = tuple([_latest(x, replaced) for x in node.inputs])
-        if node.body is not None:
-            _sweep(node.body, by_op, provided, trace)
-        for each in by_op.get(node.op, ()):
-            if (result := _try(each, node, provided, trace, depth)) is not None:
-                replaced[node.output] = result
-                pending += [(new, depth + 1) for new in reversed(trace.graph.nodes)]
-                break
-    if replaced:
-        graph.nodes, graph.outputs = kept, [_latest(x, replaced) for x in graph.outputs]
-        graph.nodes = live_nodes(graph)
+class _Sweep:
+    def __init__(self, by_op: Mapping[str, Rules], provided: Mapping[str, Any], trace: Trace) -> None:
+        self._by_op, self._provided, self._trace = by_op, provided, trace
+
+    def rewrite(self, graph: Graph) -> None:
+        kept, replaced = list[Node](), dict[Value, Value]()
+        self._visit(graph.nodes, kept, replaced, 0)
+        if replaced:
+            graph.nodes, graph.outputs = kept, [_latest(x, replaced) for x in graph.outputs]
+            graph.nodes = live_nodes(graph)
+
+    def _visit(self, nodes: list[Node], kept: list[Node], replaced: dict[Value, Value], depth: int) -> None:
+        by_op, stale = self._by_op, replaced.keys()
+        for node in nodes:
+            kept.append(node)
+            if replaced and not stale.isdisjoint(node.inputs):
+                node.inputs = tuple([_latest(x, replaced) for x in node.inputs])
+            if node.body is not None:
+                self.rewrite(node.body)
+            for each in by_op.get(node.op, ()):
+                found: dict[str, Any] = {}
+                if each.pattern.match_result(node, node.output, found) and (
+                    result := self._try(each, node, found, depth)
+                ):
+                    replaced[node.output] = result
+                    self._visit(self._trace.graph.nodes, kept, replaced, depth + 1)
+                    break
+
+    def _try(self, each: Rule, node: Node, found: dict[str, Any], depth: int) -> Value | None:
+        self._trace.graph.nodes, self._trace.source, found["node"] = [], node.source, node
+        arguments = {**self._provided, **node.attributes, **found}
+        try:
+            result = each.function(*map(arguments.get, each.parameters))
+            if result is None or result.value is node.output:
+                return None
+            assert depth < _DEEPEST, "the rules never come to an end"
+            assert may_be_same_type(result.value.type, node.output.type), f"it gave {result} for {node.output}"
+        except (Error, MemoryError):
+            raise
+        except Exception as error:
+            activity = f"applying the rule {each.function.__name__}"
+            raise internal_error(error, activity)._at(str(node.source or "")) from error
+        return result.value
 
 
 def _latest(value: Value, replaced: Mapping[Value, Value]) -> Value:
     while value in replaced:
         value = replaced[value]
     return value
-
-
-def _try(each: Rule, node: Node, provided: Mapping[str, Any], trace: Trace, depth: int) -> Value | None:
-    found: dict[str, Any] = {"node": node}
-    if not each.pattern.match(node.outputs[0], found):
-        return None
-    trace.graph.nodes, trace.source, attributes = [], node.source, node.attributes
-    arguments = [found[x] if x in found else attributes.get(x, provided.get(x)) for x in each.parameters]
-    try:
-        result = each.function(*arguments)
-        if result is None or result.value is node.output:
-            return None
-        assert depth < _DEEPEST, "the rules never come to an end"
-        assert may_be_same_type(result.value.type, node.output.type), f"it gave {result} for {node.output}"
-    except (Error, MemoryError):
-        raise
-    except Exception as error:
-        raise internal_error(error, f"applying the rule {each.function.__name__}")._at(
-            str(node.source or "")
-        ) from error
-    return result.value
 
 
 def retype(graph: Graph, leaf: Callable[[Value], Value], write: Callable[[Node, list[Tensor]], list[Tensor]]) -> Graph:

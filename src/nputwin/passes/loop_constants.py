@@ -16,5 +16,5 @@ def constants_into_loops(graph: Graph) -> None:
             node.inputs = (*node.inputs[:first], *(x for x in node.inputs[first:] if not is_stored(x)))
             nodes = copy_nodes(body.nodes, renamed)
             body, _ = outline(nodes, [renamed.get(x, x) for x in body.outputs], inputs)
-            node.attributes = {**node.attributes, "body": body}
+            node.attributes, node.body = {**node.attributes, "body": body}, body
         constants_into_loops(body)

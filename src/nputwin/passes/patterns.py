@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Protocol
 
 from nputwin.formats.dtypes import DType
-from nputwin.graph.core import Value
+from nputwin.graph.core import Node, Value
 from nputwin.lang.tensor import Tensor
 
 Captures = dict[str, typing.Any]
@@ -28,7 +28,8 @@ class Any:
     def match(self, value: Value, captures: Captures) -> bool:
         if self._dtypes is not None and value.dtype not in self._dtypes:
             return False
-        captures[self.name] = Tensor(value)
+        if self.name:
+            captures[self.name] = Tensor(value)
         return True
 
 
@@ -47,21 +48,29 @@ class Op(Any):
         **attributes: object,
     ) -> None:
         super().__init__(name, dtype)
-        self.ops, self._operands, self._attributes = frozenset(_as_collection(op)), operands, attributes
+        self.ops, self._operands = frozenset(_as_collection(op)), operands
+        self._attributes = [(key, x if isinstance(x, Any) else _as_collection(x)) for key, x in attributes.items()]
 
     def match(self, value: Value, captures: Captures) -> bool:
         node = value.producer
-        if node is None or node.op not in self.ops:
+        return node is not None and node.op in self.ops and self.match_result(node, value, captures)
+
+    def match_result(self, node: Node, value: Value, captures: Captures) -> bool:
+        """For a value whose producer is known to be one of `ops`."""
+        if self._dtypes is not None and value.dtype not in self._dtypes:
             return False
-        for name, wanted in self._attributes.items():
+        if self._operands:
+            for pattern, operand in zip(self._operands, node.inputs, strict=False):
+                if not pattern.match(operand, captures):
+                    return False
+        for name, wanted in self._attributes:
             if isinstance(wanted, Any):
                 captures[wanted.name] = node.attributes[name]
-            elif node.attributes.get(name) not in _as_collection(wanted):
+            elif node.attributes.get(name) not in wanted:
                 return False
-        for pattern, operand in zip(self._operands, node.inputs, strict=False):
-            if not pattern.match(operand, captures):
-                return False
-        return super().match(value, captures)
+        if self.name:
+            captures[self.name] = Tensor(value)
+        return True
 
 
 class Either:

@@ -79,10 +79,13 @@ def merge_duplicates(graph: Graph) -> None:
     first: dict[object, Node] = {}
     same: dict[Value, Value] = {}
     for node in graph.nodes:
-        node.inputs = tuple([same.get(x, x) for x in node.inputs])
+        if not same.keys().isdisjoint(node.inputs):
+            node.inputs = tuple([same.get(x, x) for x in node.inputs])
         if node.body is not None:
             merge_duplicates(node.body)
-        key = node if node.op == "call" else (node.op, node.inputs, exact_key(node.attributes))
+        key = (
+            node if node.op == "call" else (node.op, node.inputs, exact_key(node.attributes) if node.attributes else ())
+        )
         if (earlier := first.setdefault(key, node)) is not node:
             same.update(zip(node.outputs, earlier.outputs, strict=True))
     graph.nodes, graph.outputs = list(first.values()), [same.get(x, x) for x in graph.outputs]

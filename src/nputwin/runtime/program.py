@@ -14,6 +14,7 @@ from nputwin.formats.precision import Precision
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
+from nputwin.locks import fork_safe_lock
 from nputwin.lowering.inference import Whole
 from nputwin.lowering.segments import Conditions, lower_segment
 from nputwin.runtime.cache import Cache
@@ -21,7 +22,6 @@ from nputwin.runtime.collector import collector_paused
 from nputwin.runtime.eager import EagerStep
 from nputwin.runtime.engine import Bound, Engine, Executable, StepSummary
 from nputwin.runtime.fast_path import out_of_memory
-from nputwin.runtime.locks import fork_safe_lock
 
 _MOST_SEGMENTS = 32
 

@@ -12,13 +12,13 @@ from nputwin.graph.source import SourceGraph
 from nputwin.jit.pool import thread_count
 from nputwin.lang.checks import one_of
 from nputwin.lang.trace import SHARES_CACHES, Trace
+from nputwin.locks import fork_safe_lock
 from nputwin.lowering.inference import infer
 from nputwin.runtime.arrays import checked_type
 from nputwin.runtime.cache import Cache
 from nputwin.runtime.cpu.engine import CompiledEngine
 from nputwin.runtime.engine import Engine, StepSummary
 from nputwin.runtime.fast_path import FastPath, by_plan, call_key, naming
-from nputwin.runtime.locks import fork_safe_lock
 from nputwin.runtime.program import Program, Stage, WholePlan
 from nputwin.runtime.reference import ReferenceEngine
 

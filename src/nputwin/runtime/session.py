@@ -19,13 +19,13 @@ from nputwin.formats.dtypes import Array
 from nputwin.graph.source import SourceGraph
 from nputwin.graph.types import PartialType, type_name
 from nputwin.jit.pool import thread_count
+from nputwin.locks import fork_safe_lock
 from nputwin.runtime.arrays import as_array, as_value, beside, checked_type, writable_in_place
 from nputwin.runtime.cache import Cache
 from nputwin.runtime.collector import collector_paused
 from nputwin.runtime.cpu.bound import LoadedPlan, NeedsGraph
 from nputwin.runtime.engine import StepSummary
 from nputwin.runtime.fast_path import FastPath, by_plan, call_key, naming
-from nputwin.runtime.locks import fork_safe_lock
 from nputwin.runtime.saved.plans import Entry, Interface, Saved
 
 if TYPE_CHECKING:

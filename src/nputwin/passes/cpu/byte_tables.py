@@ -25,6 +25,8 @@ _WORTH_A_TABLE = range(14, 200)
 
 def byte_tables(graph: Graph, compute: Callable[..., Array]) -> None:
     """`compute` runs a graph with the kernels that would otherwise have run, so no result changes by a bit."""
+    if not any(x.dtype in _BYTES for node in graph.nodes for x in node.inputs):
+        return
     functions: dict[Value, Function] = {}
     ends = set(graph.outputs)
     for node in graph.nodes:

@@ -31,7 +31,8 @@ class Function(NamedTuple):
 
 def lookup_tables(graph: Graph, folded: MutableMapping[object, Value], compute: Callable[..., Array]) -> None:
     """`compute` runs a graph with the kernels that would otherwise have run, so no result changes by a bit."""
-    if not any(node.op in _COSTLY for node in graph.nodes):
+    has_halves = any(x.dtype in _HALVES for node in graph.nodes for x in node.inputs)
+    if not (has_halves and any(node.op in _COSTLY for node in graph.nodes)):
         return
     ends = {x: (found.argument, _table(found, x, folded, compute)) for x, found in _costly_ends(graph).items()}
 

@@ -16,6 +16,8 @@ _LARGEST = 1 << 21
 
 def precompute_look_ups(graph: Graph, folded: MutableMapping[object, Value], compute: Callable[[Graph], Array]) -> None:
     """`compute` runs the kernels that every run would have run, so no bit changes."""
+    if not any(node.op == "gather" for node in graph.nodes):
+        return
     has_look_up: dict[Value, bool] = {}
     makers, ends = list[Node](), set[Value]()
     for node in graph.nodes:
