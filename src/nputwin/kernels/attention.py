@@ -171,7 +171,7 @@ class Attention:
             own = k.scratch(dtypes.int64, k.read(part.scratch))
             with k.loop(first, first + count) as task:
                 fault = k.call(
-                    k.read(part.address), k.address_of(part.tiling), bases.address, task, own.address, previous
+                    k.read(part.address), k.address_of(part.tiling.position), bases.address, task, own.address, previous
                 )
                 with k.when(fault.differs(0), likely=False):
                     k.scratch(dtypes.int64).store(own.load())

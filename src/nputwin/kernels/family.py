@@ -29,6 +29,12 @@ class Word(NamedTuple):
     position: int
 
 
+class RowTable(NamedTuple):
+    """In a stride's place: the offset of each row is looked up in the table with this number."""
+
+    number: int
+
+
 class Address(NamedTuple):
     """A buffer, and the byte offset in the word after it."""
 
@@ -66,6 +72,14 @@ class Tiling:
     """A launch's data as expressions, which each run turns into int64 words."""
 
     words: list["Dim | Value | Fault | Callee"] = field(default_factory=list)
+
+    @classmethod
+    def with_header(cls, kind: type[Named]) -> "Tiling":
+        """The first words are for a routine that many launches share. They are filled last."""
+        return cls([0] * len(kind._fields))
+
+    def fill_header(self, header: Named) -> None:
+        self.words[: len(header)] = header
 
     def word(self, content: "Dim | Fault | Callee") -> Word:
         self.words.append(content)
@@ -172,6 +186,9 @@ class TiledFunction(Function):
     def fail(self, fault: Word, found: Vector) -> None:
         raise NotImplementedError
 
+    def row_offset(self, table: RowTable, row: Vector) -> Vector:
+        raise NotImplementedError
+
     def read_named(self, words: Named) -> Named:
         return type(words)(*map(self.read, words))
 
@@ -179,26 +196,28 @@ class TiledFunction(Function):
         return word if isinstance(word, int) else self.read(word)
 
 
-class Kernel(TiledFunction):
-    """A function that the CPU's scheduler calls for one task.
+class CpuFunction(TiledFunction):
+    """It returns 0, or the number of a fault."""
 
-    `previous` is the task of this launch that last used the same scratch if that is an earlier one, or else -1.
-    """
-
-    def __init__(self, target: Target) -> None:
-        super().__init__(target, 5)
-        tiling, bases, self.task, self._scratch, self.previous = self.arguments
+    def __init__(self, target: Target, arguments: int) -> None:
+        super().__init__(target, arguments)
+        tiling, bases, _, self._scratch = self.arguments[:4]
         self._tiling, self._bases = (Pointer.at(self, address, dtypes.int64) for address in (tiling, bases))
 
     def read(self, word: Word) -> Vector:
         return (self._tiling + word.position).load_fixed()
 
     def pointer(self, address: Address) -> Pointer:
-        base = (self._bases + self.read(Word(address.position))).load_fixed()
-        return Pointer.at(self, base + self.read(Word(address.position + 1)), address.dtype)
+        return Pointer.at(
+            self, self.base(self.read(Word(address.position))) + self.read(Word(address.position + 1)), address.dtype
+        )
 
-    def address_of(self, word: Word) -> Vector:
-        return (self._tiling + word.position).address
+    def base(self, buffer: Vector) -> Vector:
+        return (self._bases + buffer).load_fixed()
+
+    def address_of(self, position: Index) -> Vector:
+        """Of a word of the tiling data."""
+        return (self._tiling + position).address
 
     def scratch(self, dtype: DType, offset_bytes: Index = 0) -> Pointer:
         return Pointer.at(self, self._scratch + offset_bytes, dtype)
@@ -207,3 +226,18 @@ class Kernel(TiledFunction):
         """End the run here."""
         self.scratch(dtypes.int64).store(found.to(dtypes.int64))
         self.finish(self.read(fault))
+
+
+class Kernel(CpuFunction):
+    """A function that the CPU's scheduler calls for one task.
+
+    `previous` is the task of this launch that last used the same scratch if that is an earlier one, or else -1.
+    """
+
+    def __init__(self, target: Target) -> None:
+        super().__init__(target, 5)
+        _, _, self.task, _, self.previous = self.arguments
+
+    def header(self, kind: type[Named]) -> Named:
+        """The first words of the tiling data, as this named tuple."""
+        return kind(*(self.read(Word(position)) for position in range(len(kind._fields))))

@@ -12,8 +12,9 @@ from nputwin.graph.bindings import Bindings
 from nputwin.graph.core import Node
 from nputwin.graph.dims import Shape
 from nputwin.kernels.arithmetic import OPERATIONS
-from nputwin.kernels.family import Address, Fault, Tiling, Word
+from nputwin.kernels.family import Address, Fault, RowTable, Tiling, Word
 from nputwin.kernels.group import Access, Group, Term
+from nputwin.kernels.row_tables import RowTables
 from nputwin.ops.data_movement import index_out_of_range
 from nputwin.ops.elementwise import broken_check, literal
 
@@ -25,7 +26,7 @@ class Place(NamedTuple):
     """An `Access` in terms of tiling data. `start` is a plain number for an index."""
 
     start: Address | Word | int
-    strides: tuple[Word | int, ...]
+    strides: tuple[RowTable | Word | int, ...]
 
     def axes(self) -> frozenset[int]:
         return frozenset(axis for axis, stride in enumerate(self.strides) if stride != 0)
@@ -82,16 +83,18 @@ class Formula:
         return 4 * len(self.stores) + sum(OPERATIONS.get(step.op, (None, 4))[1] for step in self.instructions)
 
 
-def describe(group: Group, tiling: Tiling, vector_axis: int) -> Formula:
-    """Move everything that need not be compiled in to the tiling data."""
+def describe(group: Group, tiling: Tiling, vector_axis: int, rows: RowTables | None = None) -> Formula:
+    """Move everything that need not be compiled in to the tiling data. The axes of `rows` become one."""
     # Accesses that move alike, such as the taps of a window, share their strides and so the arithmetic on them.
-    shared: dict[Shape, tuple[Word | int, ...]] = {}
+    shared: dict[Shape, tuple[RowTable | Word | int, ...]] = {}
+    leading = len(rows.extents) if rows else 0
+    known = [_VECTOR_STRIDES if axis == vector_axis else (0,) for axis in range(leading, len(group.extents))]
 
     def place(access: Access) -> Place:
         buffer, offset, strides = access
         if strides not in shared:
-            known = (_VECTOR_STRIDES if axis == vector_axis else (0,) for axis in range(len(strides)))
-            shared[strides] = tuple(map(tiling.stride, strides, known))
+            table = [rows.table_for(strides)] if rows and leading else []
+            shared[strides] = (*table, *map(tiling.stride, strides[leading:], known))
         start = tiling.stride(offset) if buffer is None else tiling.address(buffer, offset)
         return Place(start, shared[strides])
 
@@ -106,7 +109,7 @@ def describe(group: Group, tiling: Tiling, vector_axis: int) -> Formula:
             word = tiling.word(Fault(partial(bad_index, term.node, group.terms[term.operands[1]].access)))
         return Instruction(term.op, term.dtype, term.operands, attributes, term.access and place(term.access), word)
 
-    rank = len(group.extents)
+    rank = len(known) + bool(leading)
     instructions = tuple(map(instruction, group.terms))
     stores = tuple((term, place(access)) for term, access in group.stores)
     return Formula(instructions, stores, frozenset(range(rank - group.inner, rank)))

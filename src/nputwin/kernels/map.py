@@ -1,27 +1,25 @@
 """`map`: any chain of elementwise operators, with broadcasts, casts and strided views, in one pass over memory."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from nputwin.graph.bindings import estimate
 from nputwin.jit.function import Function, Strip
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, select
-from nputwin.kernels.family import Address, Kernel, Launch, Machine, Tiling, Word
+from nputwin.kernels.blocks import Body, launch_blocks, new_tiling
+from nputwin.kernels.family import Launch, Machine, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
 from nputwin.kernels.loops import (
     LANES,
-    Blocks,
-    block_of_task,
     bypasses_caches,
-    each_row,
-    each_run,
     is_large,
-    split_into_blocks,
     strips_at_once,
     too_short,
 )
 from nputwin.kernels.point import Point
+from nputwin.kernels.row_tables import RowTables
 
 NAME = "map"
 
@@ -41,25 +39,36 @@ def supports(group: Group) -> str | None:
 
 
 def tile(group: Group, machine: Machine) -> list[Launch]:
+    return [_tile(group, machine, is_copy=False)]
+
+
+def tile_copy(group: Group, machine: Machine) -> Launch:
+    """For a group of one load and one store. It does nothing in a run where they start at one address."""
+    return _tile(group, machine, is_copy=True)
+
+
+def _tile(group: Group, machine: Machine, is_copy: bool) -> Launch:
     group = _with_a_long_axis_last(group.coalesced())
-    tiling = Tiling()
-    formula = describe(group, tiling, len(group.extents) - 1)
-    blocks, tasks, cycles = split_into_blocks(tiling, group.extents, formula.cost, machine.threads, 4 * LANES)
+    tiling, rows = new_tiling(), RowTables(group.extents[:-1])
+    formula = describe(group, tiling, len(group.extents) - 1, rows)
+    launch = partial(
+        launch_blocks,
+        tiling=tiling,
+        tables=rows,
+        columns=group.extents[-1],
+        cost=formula.cost,
+        threads=machine.threads,
+        multiple=4 * LANES,
+    )
     if _reloads_weights(formula, group):
-        return [Launch(MapByColumns(formula, blocks), tiling, tasks, cycles)]
-    return [
-        Launch(
-            Map(formula, blocks, strips_at_once(formula, group.extents), is_large(tiling, group)), tiling, tasks, cycles
-        )
-    ]
+        return launch(MapByColumns(formula), rows_per_call=_RUN)
+    strips = strips_at_once(formula, group.extents[-1])
+    return launch(Map(formula, strips, is_large(tiling, group) if strips > 1 else None, is_copy))
 
 
 def _reloads_weights(formula: Formula, group: Group) -> bool:
     """Whether much of what it loads is the same for every row, as in a depthwise convolution."""
-    columns = frozenset([len(group.extents) - 1])
-    same = sum(
-        step.op == "load" and axes == columns for step, axes in zip(formula.instructions, formula.axes, strict=True)
-    )
+    same = sum(step.op == "load" and axes == {1} for step, axes in zip(formula.instructions, formula.axes, strict=True))
     return same >= _MANY_WEIGHTS and len(group.extents) > 1 and estimate(group.extents[-2]) >= 4
 
 
@@ -75,18 +84,18 @@ def _with_a_long_axis_last(group: Group) -> Group:
 @dataclass(frozen=True)
 class Map:
     formula: Formula
-    blocks: Blocks
     strips: int
-    large: Word
-    same: tuple[Address, Address] | None = None
-    """For a copy: there is nothing to do if these are one place."""
+    large: Word | None
+    is_copy: bool
 
     def emit(self, target: Target) -> Function:
-        k, stores, axis = Kernel(target), self.formula.stores, len(self.blocks.extents) - 1
-        if self.same is not None:
-            with k.when(k.pointer(self.same[0]).address.equals(k.pointer(self.same[1]).address)):
+        k, stores = Body(target), self.formula.stores
+        start, stop, axis, outside = k.start, k.stop, len(stores[0][1].strides) - 1, Point(k, self.formula)
+        if self.is_copy:
+            source, result = (outside.locate(x)[0] for x in (self.formula.instructions[0].place, stores[0][1]) if x)
+            with k.when(source.address.equals(result.address)):
                 k.finish()
-        bypass = bypasses_caches(k, self.formula, self.large) if self.strips > 1 else None
+        bypass = bypasses_caches(k, self.formula, self.large)
 
         def store(point: Point, past_caches: Vector | None = None) -> None:
             is_wide = point.strip.lanes > LANES
@@ -96,9 +105,9 @@ class Map:
             for number, place in stores:
                 point.store(number, place, past_caches if is_wide else None)
 
-        with each_row(k, self.blocks, Point(k, self.formula)) as (row, start, stop):
+        with k.each_row(outside, has_rows=axis > 0) as row:
             row.hoist(number for number, _ in stores)
-            if not axis and self.strips > 1 and self.formula.cost < _LIGHT:
+            if not axis and self.large and self.formula.cost < _LIGHT:
                 # Memory gives two streams faster than one, but stores that bypass the caches must come in order.
                 half = (stop - start) >> 1 & -2 * LANES
                 half = half if bypass is None else select(bypass, 0, half)
@@ -117,18 +126,15 @@ class MapByColumns:
     """Takes each strip of columns down a run of rows, so that what depends only on the column stays in registers."""
 
     formula: Formula
-    blocks: Blocks
 
     def emit(self, target: Target) -> Function:
-        k, stores, axis = Kernel(target), self.formula.stores, len(self.blocks.extents) - 1
-        (first, last, leading, start, stop), outside = block_of_task(k, self.blocks), Point(k, self.formula)
-        with each_run(k, first, last, leading, _RUN) as (_, (*outer, top), length):
-            for strip in k.strips(start, stop, LANES):
-                column = outside.at(dict(enumerate(outer))).along(axis, strip)
-                column.hoist(number for number, _ in stores)
-                with k.loop(top, top + length) as row:
-                    point = column.at({axis - 1: row})
-                    for number, place in stores:
-                        point.store(number, place)
+        k, stores = Body(target), self.formula.stores
+        outside = Point(k, self.formula)
+        for strip in k.strips(k.start, k.stop, LANES):
+            column = outside.along(1, strip)
+            column.hoist(number for number, _ in stores)
+            with k.each_row(column) as point:
+                for number, place in stores:
+                    point.store(number, place)
         k.finish()
         return k

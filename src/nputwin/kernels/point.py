@@ -11,7 +11,7 @@ from nputwin.jit.function import Index, Strip
 from nputwin.jit.memory import Pointer
 from nputwin.jit.vector import Vector, intrinsic, lane_numbers, select
 from nputwin.kernels.arithmetic import OPERATIONS
-from nputwin.kernels.family import Address, TiledFunction
+from nputwin.kernels.family import Address, RowTable, TiledFunction, Word
 from nputwin.kernels.formula import Formula, Instruction, Place
 
 _SOON_BYTES = 256
@@ -30,7 +30,8 @@ class Point:
         self.position: dict[int, Vector] = {}
         self.strip, self.strip_axis = Strip(k.constant(0), 1), -1
         places = [step.place for step in formula.instructions if step.place] + [place for _, place in formula.stores]
-        self._strides = {place: [k.number(stride) for stride in place.strides] for place in places}
+        for stride in {stride: None for place in places for stride in place.strides if isinstance(stride, Word)}:
+            k.read(stride)
         self._starts: dict[Place, Any] = {
             place: k.pointer(place.start) if isinstance(place.start, Address) else k.index(k.number(place.start))
             for place in places
@@ -89,9 +90,15 @@ class Point:
 
     def locate(self, place: Place) -> tuple[Any, Index]:
         """Where the strip starts, and its stride. Outer axes are added first, so that LLVM can hoist them."""
-        strides, axes = self._strides[place], place.axes()
-        offset = sum(position * strides[axis] for axis, position in self.position.items() if axis in axes)
-        return self._starts[place] + offset, strides[self.strip_axis] if self.strip_axis >= 0 else 0
+        k, offset = self.k, self.k.constant(0)
+        for axis, position in self.position.items():
+            if (stride := place.strides[axis]) != 0:
+                offset += (
+                    k.row_offset(stride, position) if isinstance(stride, RowTable) else position * k.number(stride)
+                )
+        along_strip = place.strides[self.strip_axis] if self.strip_axis >= 0 else 0
+        assert not isinstance(along_strip, RowTable)
+        return self._starts[place] + offset, k.number(along_strip)
 
     def _compute(self, step: Instruction, *operands: Vector) -> Vector:
         attributes = dict(step.attributes)
@@ -100,15 +107,15 @@ class Point:
             return _from_bits(bits.to(dtypes.unsigned_like(step.dtype)), step)
         if step.place is not None:
             start, stride = self.locate(step.place)
-            steps = None if isinstance(stride, int) and stride == 0 else self._lane_numbers() * stride
+            moves = not (isinstance(stride, int) and stride == 0)
             if step.op == "index":
-                return start if steps is None else start + steps
+                return start + self._lane_numbers() * stride if moves else start
             if attributes.get("is_byte_table") and operands[0].lanes > 1 and "avx512vbmi" in self.k.target.features:
                 return _from_byte_table(start, operands[0].to(dtypes.uint8))
             if operands and operands[0].lanes > 1:
-                return start.gather(self.strip, operands[0] if steps is None else operands[0] + steps)
+                return start.gather(self.strip, operands[0] + self._lane_numbers() * stride if moves else operands[0])
             start, aligned = (start + operands[0], False) if operands else (start, self.k.aligns_strips)
-            return start.load() if steps is None else start.load_strip(self.strip, stride, aligned)
+            return start.load_strip(self.strip, stride, aligned) if moves else start.load()
         if step.op == "cast":
             return cast(operands[0], step.dtype, self.k.target, attributes["rounding"], attributes["saturate"])
         if step.op == "bitcast":

@@ -14,21 +14,20 @@ from nputwin.jit.function import Function, Index
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_most
-from nputwin.kernels.family import Address, Kernel, Launch, Machine, Tiling, Word
+from nputwin.kernels.blocks import Body, launch_blocks, new_tiling
+from nputwin.kernels.family import Address, Launch, Machine, Word
 from nputwin.kernels.formula import Formula, describe
 from nputwin.kernels.group import Group
 from nputwin.kernels.loops import (
     LANES,
-    Blocks,
     bypasses_caches,
-    each_row,
     is_large,
-    split_into_blocks,
     strips_at_once,
     too_short,
 )
 from nputwin.kernels.point import Point
 from nputwin.kernels.reducers import Pass, Reducer, passes_of
+from nputwin.kernels.row_tables import RowTables
 
 NAME = "row"
 
@@ -51,28 +50,21 @@ def tile_by_rows(group: Group, limit: Value | None) -> Launch:
 
 
 def _tile(group: Group, threads: int | None, limit: Value | None = None) -> Launch:
-    group, tiling = group.coalesced(), Tiling()
+    group, tiling = group.coalesced(), new_tiling()
     outer, inner = group.extents[: -group.inner], group.extents[-group.inner :]
-    across = lanes_take_rows(group)
-    formula = describe(group, tiling, len(outer) - 1 if across else len(group.extents) - 1)
+    across, rows = lanes_take_rows(group), RowTables(outer[:-1])
+    formula = describe(group, tiling, len(outer) - 1 if across else len(group.extents) - 1, rows)
     length = dims.product(inner[:-1]) * (inner[-1] if across else dims.round_up(inner[-1], LANES))
     saved = sum(formula.instructions[n].dtype.itemsize for sweep in passes_of(formula, not across) for n in sweep.saves)
     cost = length * formula.cost + (0 if across else 1000)
-    blocks, tasks, cycles = split_into_blocks(tiling, outer, cost, threads, LANES if across else 1)
     is_block = not across and inner[-1] in _BLOCKS
-    strips = 2 if is_block else 1 if across else strips_at_once(formula, group.extents)
+    strips = 2 if is_block else 1 if across else strips_at_once(formula, inner[-1])
     extents = (*tiling.words_for(inner[:-1]), tiling.stride(inner[-1], _BLOCKS if is_block else ()))
-    routine = Row(
-        formula,
-        blocks,
-        extents,
-        tiling.word(length),
-        across,
-        strips,
-        is_large(tiling, group),
-        tiling.address(limit, 0) if limit else None,
+    large, most = is_large(tiling, group) if strips > 1 else None, tiling.address(limit, 0) if limit else None
+    body = Row(formula, extents, tiling.word(length), across, strips, large, most)
+    return launch_blocks(
+        body, tiling, rows, outer[-1], cost, threads, LANES if across else 1, scratch_bytes=length * saved
     )
-    return Launch(routine, tiling, tasks, cycles, length * saved)
 
 
 def lanes_take_rows(group: Group) -> bool:
@@ -89,16 +81,15 @@ def lanes_take_rows(group: Group) -> bool:
 @dataclass(frozen=True)
 class Row:
     formula: Formula
-    blocks: Blocks
     inner_extents: tuple[Word | int, ...]
     padded_length: Word
     across: bool
     strips: int
-    large: Word
+    large: Word | None
     limit: Address | None
 
     def emit(self, target: Target) -> Function:
-        k, formula = Kernel(target), self.formula
+        k, formula = Body(target), self.formula
         passes, extents = passes_of(formula, not self.across), [k.index(k.number(n)) for n in self.inner_extents]
         if self.limit is not None:
             extents[-1] = at_most(extents[-1], k.pointer(self.limit).load())
@@ -107,9 +98,10 @@ class Row:
         for number in (number for sweep in passes for number in sweep.saves):
             saved[number] = k.scratch(formula.instructions[number].dtype, offset_bytes)
             offset_bytes = k.read(self.padded_length) * saved[number].dtype.itemsize + offset_bytes
-        with each_row(k, self.blocks, Point(k, formula)) as (rows, start, stop):
-            for strip in k.strips(start, stop, LANES if self.across else 1):
-                row = rows.along(len(self.blocks.extents) - 1, strip)
+        last_outer = min(formula.inner) - 1
+        with k.each_row(Point(k, formula), has_rows=last_outer > 0) as rows:
+            for strip in k.strips(k.start, k.stop, LANES if self.across else 1):
+                row = rows.along(last_outer, strip)
                 for sweep in passes:
                     self._sweep(k, row, sweep, extents, saved, sweep is passes[-1], len(passes) > 1)
                 for number, place in formula.stores:
@@ -120,7 +112,7 @@ class Row:
 
     def _sweep(
         self,
-        k: Kernel,
+        k: Body,
         row: Point,
         sweep: Pass,
         extents: list[Vector],
@@ -131,7 +123,7 @@ class Row:
         instructions, lanes = self.formula.instructions, 1 if self.across else LANES
         *leading_axes, last_axis = sorted(self.formula.inner)
         row.hoist(sweep.roots(self.formula))
-        bypass = bypasses_caches(k, self.formula, self.large) if self.strips > 1 else None
+        bypass = bypasses_caches(k, self.formula, self.large)
         reducers = {number: Reducer(k, instructions[number], LANES) for number in sweep.reductions}
         with ExitStack() as loops:
             line, line_number = row, k.constant(0)
@@ -145,11 +137,8 @@ class Row:
             ):
                 point, width = line.along(last_axis, strip), max(strip.lanes, LANES)
                 for load in self.formula.streams(last_axis) if is_last and strip.lanes > LANES else ():
-                    if (
-                        load.place
-                        and not load.operands
-                        and (row_stride := load.place.strides[min(self.formula.inner) - 1])
-                    ):
+                    row_stride = load.place.strides[min(self.formula.inner) - 1] if load.place else 0
+                    if isinstance(row_stride, Word) and not load.operands:
                         # The next row arrives while this one is finished from cache, if there was an earlier pass.
                         point.prefetch(load, k.number(row_stride) if has_several else None)
                 for number in sweep.restores:  # scratch is padded to whole strips

@@ -19,7 +19,6 @@ from nputwin.jit.function import Function, Index, Variable
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
 from nputwin.jit.vector import Vector, at_least, at_most, fma, select
-from nputwin.kernels.gemm.packing import emit_packing
 from nputwin.kernels.gemm.scaled import each_term
 from nputwin.ops.scaled import Coding
 
@@ -32,8 +31,10 @@ _LOAD_COST = 0.4
 """Of broadcasting an element of a, in vectors of products."""
 _STREAM_AHEAD_BYTES = 256
 
-Layout = Literal["packed", "int16x2", "int8x4", "rows", "columns", "strided"]
-"""Packed weights; packed as two int16 or four int8 terms in an int32; or, for any other b, what is contiguous."""
+HINT_WORDS = 3
+
+Layout = Literal["packed", "int16x2", "int8x4", "scaled"]
+"""Of b's panels: elements; two int16 or four int8 terms in an int32; or codes with their scales."""
 TERMS_PER_WORD = {"packed": 1, "int16x2": 2, "int8x4": 4}
 
 
@@ -65,11 +66,12 @@ def register_block(target: Target, dtype: DType, columns: object = None) -> Regi
 class Arguments(NamedTuple):
     """Addresses, and strides in elements.
 
-    `panel` is scratch for a b that is not packed. It holds one panel at a time, or all of them if it `keeps` them;
-    then each has room for `panel_rows`, and a later call on a corner of the same b can say that it `reuses` them.
+    A b that is not packed comes with `pack`, a `Pack`. `panel` is scratch for it, and holds one panel at a time, or
+    all of them if it `keeps` them; then each has room for `panel_rows`, and a later call on a corner of the same b can
+    say that it `reuses` them.
 
-    Each of the `hints` is an element's size and then each row's address, for a matrix that the epilogue will touch. Its
-    lines are fetched while the same part of c is computed.
+    Each of the `hints` is an address, an element's size and the address of a table of rows' offsets, for a matrix that
+    the epilogue will touch. Its lines are fetched while the same part of c is computed.
     """
 
     c: Any
@@ -84,6 +86,7 @@ class Arguments(NamedTuple):
     a_step: Any = 0
     b_step: Any = 0
     b_column_stride: Any = 0
+    pack: Any = 0
     panel: Any = 0
     panel_rows: Any = 0
     keeps: Any = 0
@@ -124,23 +127,30 @@ class Multiply:
             for (r, v), total in sums.items():
                 (Pointer.at(f, given.c, self.dtype) + (r * given.c_stride + column + v * lanes)).store(total.value)
 
+    def _pack(self, f: Function, given: Arguments, panel: Pointer, column: Vector, first: Vector, stop: Vector) -> None:
+        """Fill a panel with these terms of b, from this column on."""
+        if self.coding is None:
+            strides = (given.b_step, given.b_column_stride)
+            f.call(given.pack, panel.address, given.b, *strides, first, column, stop - first, given.columns - column)
+            return
+        codes, (_, vectors, lanes) = Pointer.at(f, given.b, self.b_dtype) + column * given.b_column_stride, self.block
+        for term, field, v, weights in each_term(f, self.coding, codes, first, stop, vectors, lanes):
+            (panel + (term - first) * self.block.width + (field * self.block.width + v * lanes)).store(weights)
+
     def emit(self, target: Target) -> Function:
         f, block = Function(target, len(Arguments._fields)), self.block
         given, layout = Arguments(*f.arguments), self.b_layout
         c, b = Pointer.at(f, given.c, self.dtype), Pointer.at(f, given.b, self.b_dtype)
-        b_strides = (1 if layout == "columns" else given.b_step, 1 if layout == "rows" else given.b_column_stride)
-        is_packed, rows, spare = layout in TERMS_PER_WORD, given.rows, given.rows % block.rows
+        is_scaled, rows, spare = layout == "scaled", given.rows, given.rows % block.rows
+        may_pack = layout == "packed" and self.b_dtype is self.dtype
+        is_packed = given.pack.equals(0) if may_pack else f.constant(not is_scaled, dtypes.bool_)
         together = TERMS_PER_WORD.get(layout, 1)
         run_rows = (given.run_length + (together - 1)) // together  # of a panel
-        depth = given.runs * run_rows if is_packed else given.panel_rows
+        depth = select(is_packed, given.runs * run_rows, given.panel_rows)
         # A few rows reuse nothing, and then reading each packed panel to its end is one long stream.
-        most = (
-            select(rows <= block.rows - self.widens, at_least(depth, 1), DEPTH_BLOCK)
-            if is_packed
-            else f.constant(DEPTH_BLOCK)
-        )
+        most = select(is_packed & (rows <= block.rows - self.widens), at_least(depth, 1), DEPTH_BLOCK)
         runs_at_once = at_least(most // at_least(run_rows, 1), 1)
-        row_bytes = block.width * (self.b_dtype if is_packed else self.dtype).itemsize
+        row_bytes = block.width * (self.dtype if is_scaled else self.b_dtype).itemsize
         prefetch_step = _UNROLL // 2 * row_bytes // at_least(rows // block.rows, 1) + 1
 
         streamed: Index = 0
@@ -148,9 +158,9 @@ class Multiply:
             with f.when(rows.equals(height) & given.runs.equals(1)):
                 self._multiply_scaled(f, given, height)
                 f.finish()
-        if is_packed:
+        if not is_scaled:
             # Each stream runs on through a part of the panels, since memory is slow to start a new one.
-            part = select(rows.equals(1), given.columns // (block.streams * block.width) * block.width, 0)
+            part = select(is_packed & rows.equals(1), given.columns // (block.streams * block.width) * block.width, 0)
             streamed, zero = part * block.streams, f.constant(0)
             with f.loop(0, part, block.width) as column:
                 columns = [column + n * part for n in range(block.streams)]
@@ -175,27 +185,22 @@ class Multiply:
                 panel = Pointer.at(f, given.panel, self.dtype)
                 with f.when(rows >= block.rows), f.loop(0, runs * length * block.width, block.width) as at:
                     (panel + at).store(cast((b + (place + at)).load(block.width), self.dtype, target))
-            elif is_packed:
-                panel = b + place
-            else:
-                panel = Pointer.at(f, given.panel, self.dtype) + given.keeps * place
-                with f.when(given.reuses.equals(0)):
-                    if self.coding is None:
-                        corner = b + first * b_strides[0] + column * b_strides[1]
-                        emit_packing(f, panel, corner, b_strides, runs * length, given.columns - column, block.width)
-                    else:
-                        terms = each_term(f, self.coding, b + column * b_strides[1], first, stop, *block[1:])
-                        for term, field, v, weights in terms:
-                            (panel + (term - first) * block.width + (field * block.width + v * block.lanes)).store(
-                                weights
-                            )
+            elif may_pack or is_scaled:
+                own = Pointer.at(f, given.panel, self.dtype) + given.keeps * place
+                with f.when(~is_packed & given.reuses.equals(0)):
+                    self._pack(f, given, own, column, first, stop)
+                panel = Pointer.at(f, select(is_packed, (b + place).address, own.address), self.dtype)
                 ahead = _Prefetch(f.variable((panel + (following - place)).address), prefetch_step)
+            else:
+                panel = b + place
             tile = _Tile(self, f, block, given, [c + column], [panel], run, runs, start, length)
             with f.loop(0, rows - spare, block.rows) as row:
                 with f.loop(0, given.hint_count) as number:
-                    hint = Pointer.at(f, given.hints, dtypes.int64) + number * (rows + 1)
+                    hint = Pointer.at(f, given.hints, dtypes.int64) + number * HINT_WORDS
+                    corner, itemsize, table = ((hint + field).load() for field in range(HINT_WORDS))
                     for r in range(block.rows):
-                        Pointer.at(f, (hint + row + (1 + r)).load() + column * hint.load(), dtypes.uint8).prefetch()
+                        offset = (Pointer.at(f, table, dtypes.int64) + row + r).load() + column
+                        Pointer.at(f, corner + offset * itemsize, dtypes.uint8).prefetch()
                 tile.emit(row, block.rows, _UNROLL, ahead)
             for height in range(1, block.rows):
                 with f.when(spare.equals(height) & (rows > (block.rows if self.widens else 0))):

@@ -3,7 +3,7 @@
 The copy is skipped when a run gives one array as both the input and the result.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from nputwin.formats import dtypes
@@ -43,13 +43,7 @@ def tile(group: Group, machine: Machine) -> list[Launch]:
         node.attributes["combine"],
         node.attributes["wrap"],
     )
-    (copy,) = map_family.tile(copying, machine)
-    assert isinstance(copy.routine, map_family.Map)
-    same = (copy.tiling.address(x.buffer, x.offset), copy.tiling.address(result.buffer, result.offset))
-    return [
-        copy._replace(routine=replace(copy.routine, same=same)),
-        Launch(routine, tiling, 1, 10 * dims.product(shape)),
-    ]
+    return [map_family.tile_copy(copying, machine), Launch(routine, tiling, 1, 10 * dims.product(shape))]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from nputwin.graph.dims import Dim
 from nputwin.jit.compiler import Routine, finished_code, helpers_served_promptly, start_compiling
 from nputwin.jit.scheduler import Caller, Step, Worker
 from nputwin.jit.target import host_target
-from nputwin.kernels import cpu_kernels
+from nputwin.kernels import cpu_kernels, likely_routines
 from nputwin.kernels.family import Callee, Fault, Launch, Machine, PackedWeights, Tiling
 from nputwin.kernels.group import Access
 from nputwin.ops.core import evaluate
@@ -43,7 +43,7 @@ class CompiledEngine:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
         with our_fault("planning"), helpers_served_promptly():
-            for routine in (Caller(), Worker()):
+            for routine in [*likely_routines(graph, self.machine.target), Caller(), Worker()]:
                 self.key_of(routine)
             return self._link(
                 optimise(
