@@ -99,8 +99,10 @@ class Dialect:
         return register
 
     def find(self, node: SourceNode) -> "Operator | None":
-        versions = self.operators.get(node.op_type, ()) if node.domain in self.domains else ()
-        return next((operator for operator in reversed(versions) if operator.since <= node.version), None)
+        for operator in reversed(self.operators.get(node.op_type, ()) if node.domain in self.domains else ()):
+            if operator.since <= node.version:
+                return operator
+        return None
 
     def check_node(self, node: SourceNode) -> None:
         """Raise `InvalidModel` if the node breaks a rule that its operator's signature does not state."""
@@ -129,6 +131,15 @@ class Operator:
     """
     as_loop: Callable[..., Any] | None = None
     """An eager operator's lowering, for an engine that keeps loops in its plan. It may raise `Undecided`."""
+
+    @cached_property
+    def _sound_forms(self) -> set[tuple[int, ...]]:
+        """Which inputs were present, and how many outputs, in nodes that passed."""
+        return set()
+
+    @cached_property
+    def _takes_any_attribute(self) -> bool:
+        return any(p.kind is p.VAR_KEYWORD for p in self._parameters)
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -162,13 +173,14 @@ class Operator:
     def bind(self, node: SourceNode) -> dict[str, Any]:
         """Check the node's operand counts and attributes, and return the function's keyword arguments."""
         self.dialect.check_node(node)
-        self._check_counts(node)
+        if (form := (*map(bool, node.inputs), len(node.outputs))) not in self._sound_forms:
+            self._check_counts(node)
+            self._sound_forms.add(form)
         arguments: dict[str, Any] = {}
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in self._parameters)
         for name, value in node.attributes.items():
             parameter = self.attributes.get(name)
             if parameter is None:
-                problem = "" if takes_any else f"has no attribute {name!r}"
+                problem = "" if self._takes_any_attribute else f"has no attribute {name!r}"
             elif _conforms(value, parameter.annotation):
                 problem, value = "", bool(value) if parameter.annotation is bool else value
             elif self.takes_as_float(name, value):

@@ -1,6 +1,7 @@
 """Finding the definition of a node."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from importlib import import_module
 
 from nputwin.dialects import custom
@@ -31,6 +32,7 @@ _OUT_OF_SCOPE = ("ai.onnx.ml", "ai.onnx.training", "ai.onnx.preview.training")
 _FOR_ONE_PROCESSOR = ("com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
+@cache
 def _load(module: str) -> Dialect:
     return import_module(f"nputwin.dialects.{module}").dialect
 
@@ -44,7 +46,10 @@ def find(node: SourceNode) -> Operator | None:
     """A user's definition comes first, so that it keeps its meaning when a later release adds the same name."""
     if node.domain in custom.DIALECTS and (operator := custom.DIALECTS[node.domain].find(node)):
         return operator
-    return next(filter(None, (_load(module).find(node) for module in _MODULES.get(node.domain, ()))), None)
+    for module in _MODULES.get(node.domain, ()):
+        if operator := _load(module).find(node):
+            return operator
+    return None
 
 
 def bind(node: SourceNode, operator: Operator) -> Call:

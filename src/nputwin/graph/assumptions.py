@@ -1,34 +1,43 @@
 """What a lowering assumes about extents, and the guards that record it."""
 
 from nputwin.graph.bindings import Bindings, Guard
-from nputwin.graph.dims import Dim, Expression, Prover, from_atom, never_negative
+from nputwin.graph.dims import Dim, Expression, Prover, Undecided, from_atom, never_negative
 
 
 class Assumptions(Prover):
     """Answers from the run at hand where algebra cannot, and records each such answer as a guard.
 
-    `hints` holds each symbol's number in that run. Without hints, as when a model is loaded, it is a plain `Prover`.
+    `hints` holds each symbol's number in that run. Without hints, as when a model is loaded, a question takes its
+    default answer, which is recorded likewise. One that has none raises `Undecided`.
     """
 
     def __init__(self, hints: dict[str, int] | None = None) -> None:
         super().__init__()
         self.hints = hints
         self.guards: dict[tuple[str, str], Guard] = {}
+        self.is_like_a_run = True
+        """Whether any run that meets the guards would be lowered to the same nodes."""
 
     def pin(self, dim: Dim) -> int:
         if self.hints is None:
-            return super().pin(dim)
+            self.is_like_a_run = False
+            raise Undecided
         number = Bindings(self.hints)(dim)
         self.is_zero(dim - number)
         return number
 
     def _decide(self, dim: Expression, relation: str, default: bool | None) -> bool:
-        if self.hints is None:
-            return super()._decide(dim, relation, default)
-        answer = Guard(dim, relation, True).holds(Bindings(self.hints))
-        self.guards.setdefault((dim.key, relation), Guard(dim, relation, answer))
+        answer = default if self.hints is None else Guard(dim, relation, True).holds(Bindings(self.hints))
+        if answer is None:
+            self.is_like_a_run = False
+            raise Undecided
+        if self.guards.setdefault((dim.key, relation), Guard(dim, relation, answer)).expected != answer:
+            self.is_like_a_run = False
         if answer and relation == "zero":
-            self._eliminate_a_symbol(dim)
+            if self.hints is None:
+                self.is_like_a_run = False
+            else:
+                self._eliminate_a_symbol(dim)
         return answer
 
     def _eliminate_a_symbol(self, zero: Expression) -> None:

@@ -38,12 +38,17 @@ class SourceNode:
 
     @property
     def subgraphs(self) -> dict[str, "SourceGraph"]:
+        if not self.attributes:
+            return {}
         return {name: value for name, value in self.attributes.items() if isinstance(value, SourceGraph)}
 
     @property
     def reads(self) -> list[str]:
         """The inputs that are present, and the values that its subgraphs capture."""
-        return [*filter(None, self.inputs), *(name for graph in self.subgraphs.values() for name in graph.captures)]
+        names = list(filter(None, self.inputs))
+        for graph in self.subgraphs.values():
+            names += graph.captures
+        return names
 
     def variants(self) -> dict[str, "SourceNode"]:
         """The same node under each other rule of rounding that devices are known to have, by its description."""

@@ -1,9 +1,12 @@
 """The types of values."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from nputwin.formats.dtypes import Array, DType, as_dtype
 from nputwin.graph.dims import Dim, Shape, product
+
+_size = lru_cache(maxsize=1024)(product)
 
 
 class TensorType(NamedTuple):
@@ -18,7 +21,7 @@ class TensorType(NamedTuple):
 
     @property
     def size(self) -> Dim:
-        return product(self.shape)
+        return _size(self.shape)
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"

@@ -29,7 +29,8 @@ class Word(NamedTuple):
     position: int
 
 
-class RowTable(NamedTuple):
+@dataclass(frozen=True)
+class RowTable:
     """In a stride's place: the offset of each row is looked up in the table with this number."""
 
     number: int

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 from nputwin.errors import Error
@@ -53,9 +53,9 @@ class Formula:
     def axes(self) -> list[frozenset[int]]:
         """The axes along which each instruction's value changes."""
         found: list[frozenset[int]] = []
+        everywhere = frozenset(range(len(self.stores[0][1].strides)))
         for op, _, operands, _, place, _ in self.instructions:
             axes = frozenset[int]().union(*(found[operand] for operand in operands), place.axes() if place else ())
-            everywhere = frozenset(range(len(self.stores[0][1].strides)))
             found.append(axes - self.inner if op == "reduce" else everywhere if op == "anchor" else axes)
         return found
 
@@ -77,10 +77,14 @@ class Formula:
             if not any(axis in self.axes[operand] for operand in step.operands)
         ]
 
-    @property
+    @cached_property
     def cost(self) -> int:
         """Rough vector instructions for one position, memory traffic included."""
         return 4 * len(self.stores) + sum(OPERATIONS.get(step.op, (None, 4))[1] for step in self.instructions)
+
+
+_formula = lru_cache(maxsize=256)(Formula)
+"""Equal formulas share what has been worked out about them."""
 
 
 def describe(group: Group, tiling: Tiling, vector_axis: int, rows: RowTables | None = None) -> Formula:
@@ -112,7 +116,7 @@ def describe(group: Group, tiling: Tiling, vector_axis: int, rows: RowTables | N
     rank = len(known) + bool(leading)
     instructions = tuple(map(instruction, group.terms))
     stores = tuple((term, place(access)) for term, access in group.stores)
-    return Formula(instructions, stores, frozenset(range(rank - group.inner, rank)))
+    return _formula(instructions, stores, frozenset(range(rank - group.inner, rank)))
 
 
 def _broken_check(node: Node | None, found: int, bindings: Bindings) -> Error:

@@ -1,7 +1,7 @@
 """What the planner hands to a kernel family: fused work over one iteration space."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from nputwin.formats.dtypes import DType
@@ -58,11 +58,11 @@ class Group:
 
     def with_axes(self, axes: Sequence[int | None], extents: Sequence[Dim], inner: int) -> "Group":
         """The same work with its axes picked or reordered. None adds an axis that nothing moves along."""
-        return replace(self._mapped(lambda access: pick_axes(access, axes)), extents=tuple(extents), inner=inner)
-
-    def _mapped(self, function: Callable[[Access], Access]) -> "Group":
-        terms = (term if term.access is None else term._replace(access=function(term.access)) for term in self.terms)
-        return replace(self, terms=tuple(terms), stores=tuple((term, function(place)) for term, place in self.stores))
+        if tuple(axes) == tuple(range(len(self.extents))):
+            return Group(tuple(extents), inner, self.terms, self.stores, self.anchor, self.nodes)
+        terms = [x if x.access is None else Term(*x[:4], pick_axes(x.access, axes), x.node) for x in self.terms]
+        stores = [(term, pick_axes(place, axes)) for term, place in self.stores]
+        return Group(tuple(extents), inner, tuple(terms), tuple(stores), self.anchor, self.nodes)
 
     def coalesced(self) -> "Group":
         """With neighbouring axes merged wherever every access allows it, and at least one outer axis."""
@@ -73,7 +73,7 @@ class Group:
 
 
 def pick_axes(access: Access, axes: Sequence[int | None]) -> Access:
-    return access._replace(strides=tuple(0 if axis is None else access.strides[axis] for axis in axes))
+    return Access(access.buffer, access.offset, tuple([0 if axis is None else access.strides[axis] for axis in axes]))
 
 
 def merge_axes(extents: Shape, accesses: Sequence[Access], axes: range) -> tuple[list[int | None], list[Dim]]:

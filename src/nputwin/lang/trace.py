@@ -35,6 +35,8 @@ class Trace:
     """What float32 values become in the device's storage."""
     unrounded: dict[Value, Value] = field(default_factory=dict)
     """The reverse. Shapes are computed from these, as a device's compiler computes them."""
+    within_limits: set[object] = field(default_factory=set)
+    """The shapes and ranks that have been found so."""
     known: dict[Value, Array] = field(default_factory=dict)
     work: int = 0
     """The operations that computing `known` has taken."""

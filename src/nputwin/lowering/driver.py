@@ -1,6 +1,6 @@
 """Writing source nodes as core operators, in the device's precision and with errors in the user's names."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -60,7 +60,7 @@ def blaming(call: Call, kind: type[Error], values: Mapping[str, Value] = {}) -> 
 
 def can_lower(call: Call, values: Mapping[str, Value]) -> bool:
     has_lowering = not call.operator.eager or (call.operator.as_loop is not None and keeps_loops())
-    return has_lowering and all(name in values for name in call.node.inputs if name)
+    return has_lowering and all(map(values.__contains__, filter(None, call.node.inputs)))
 
 
 def lower(
@@ -74,8 +74,10 @@ def lower(
     caller, outer = active.source, active.precision
     active.source, active.precision = call.node, outer.inside(call.node.label)
     try:
+        return _lower(call, values, on_subgraph)
+    except Exception:
         with blaming(call, active.blame, values):
-            return _lower(call, values, on_subgraph)
+            raise
     finally:
         active.source, active.precision = caller, outer
 
@@ -111,26 +113,32 @@ def _lower(call: Call, values: Mapping[str, Value], on_subgraph: Callable[[Subgr
             raise RuleBroken(str(error)) from None  # the body is the standard's, so the user's own values are shown too
         return by_output(call, [x.value for x in results])
     named = by_output(call, [returned] if isinstance(returned, Tensor) else returned)
-    limits.RANK.check(max((x.rank for x in named.values()), default=0), "a result has")
-    _check_sizes(written[start:])
+    _check_sizes(written[start:], named.values())
     return {name: stored(x).value for name, x in named.items()}
 
 
-def _check_sizes(nodes: Sequence[Node]) -> None:
+def _check_sizes(nodes: Sequence[Node], results: Iterable[Tensor]) -> None:
     """At load, an extent that only a run can tell counts as 1."""
-    hints, most = trace.current().assumptions.hints, limits.ELEMENTS.most
+    active = trace.current()
+    shapes, ranks = [value.shape for node in nodes for value in node.outputs], [x.rank for x in results]
+    if active.within_limits.issuperset([*shapes, *ranks]):
+        return
+    limits.RANK.check(max(ranks, default=0), "a result has")
+    hints, most = active.assumptions.hints, limits.ELEMENTS.most
     bindings = Bindings(hints) if hints else None
-    for dims in dict.fromkeys([value.type.shape for node in nodes for value in node.outputs]):
+    for dims in dict.fromkeys(shapes):
         if any(isinstance(dim, Expression) and len(dim.key) > _LONGEST_EXTENT for dim in dims):
             raise LimitExceeded(f"the formula for an extent has more than {_LONGEST_EXTENT:,} characters")
         shape = bindings.shape(dims) if bindings else [x if isinstance(x, int) else 1 for x in dims]
         if len(shape) > limits.RANK.ceiling or limits.span(shape) > most:
             limits.check_shape(shape)
+    active.within_limits.update(shapes, ranks)
 
 
 def by_output(call: Call, results: Sequence[T]) -> dict[str, T]:
     outputs = call.node.outputs
-    require(len(results) >= len(outputs), f"has {len(outputs)} outputs, but gives only {len(results)}")
+    if len(results) < len(outputs):
+        raise RuleBroken(f"has {len(outputs)} outputs, but gives only {len(results)}")
     return {name: result for name, result in zip(outputs, results, strict=False) if name}
 
 

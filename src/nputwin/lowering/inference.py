@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from nputwin.dialects.operator import Call, Subgraph
 from nputwin.errors import InvalidModel, LimitExceeded
+from nputwin.graph.bindings import Guard
 from nputwin.graph.core import Node, Value
 from nputwin.graph.dims import Dim, Undecided, symbol
 from nputwin.graph.limits import within_resources
@@ -25,10 +26,13 @@ _LONGEST_EXTENT = 1_000
 
 
 class Whole(NamedTuple):
-    """The lowering of a model whose every extent is fixed. It serves its runs as it is."""
+    """A model's lowering at load, if that left nothing open. It serves every run that meets the guards as it is."""
 
     nodes: list[Node]
     values: Mapping[str, Value]
+    guards: list[Guard]
+    symbols: set[Dim]
+    """The extents of the inputs that are not fixed."""
 
 
 def infer_types(
@@ -45,17 +49,16 @@ def infer(
     values = {name: value for name, value in constants.items() if name not in inputs}
     types = {name: PartialType(*value.type) for name, value in values.items()} | dict(inputs)
     values |= _stand_ins(inputs, unnamed)
-    is_whole = all(name in values and name not in constants and _is_fixed(values[name]) for name in inputs)
+    is_whole = all(name in values and name not in constants for name in inputs)
     with trace.active(), within_resources():
         for call in calls:
             found, is_lowered = _infer(call, values, types, unnamed)
             types.update(found)
             is_whole = is_whole and is_lowered
-    return types, Whole(trace.graph.nodes, values) if is_whole else None
-
-
-def _is_fixed(value: Value) -> bool:
-    return all(isinstance(dim, int) for dim in value.shape)
+    if not (is_whole and trace.assumptions.is_like_a_run):
+        return types, None
+    symbols: set[Dim] = {dim for name in inputs for dim in values[name].shape if not isinstance(dim, int)}
+    return types, Whole(trace.graph.nodes, values, list(trace.assumptions.guards.values()), symbols)
 
 
 def _stand_ins(types: Mapping[str, PartialType], unnamed: Iterator[Dim]) -> dict[str, Value]:
@@ -70,11 +73,15 @@ def _infer(
     call: Call, values: dict[str, Value], types: Mapping[str, PartialType], unnamed: Iterator[Dim]
 ) -> tuple[dict[str, PartialType], bool]:
     """The outputs' types, and whether they come from the node's own lowering."""
-    unranked = {name: types.get(name, PartialType()) for name in call.node.inputs if name and name not in values}
     try:
         if can_lower(call, values):
-            values.update(results := {name: _manageable(x, unnamed) for name, x in lower(call, values).items()})
-            return {name: PartialType(x.dtype, tuple(map(_shown, x.shape))) for name, x in results.items()}, True
+            found, is_lowered = {}, True
+            for name, value in lower(call, values).items():
+                if any(map(_is_too_long, value.shape)):  # to reason about
+                    value, is_lowered = _stand_in_for(value, unnamed), False
+                values[name], found[name] = value, _shown(value.type)
+            return found, is_lowered
+        unranked = {name: types.get(name, PartialType()) for name in call.node.inputs if name and name not in values}
         are_tensors = all(x.dtype and not x.containers for x in unranked.values())
         if are_tensors and not call.operator.eager and call.operator.infer is None:
             return _probe(call, values, {name: x.dtype for name, x in unranked.items()}, unnamed), False
@@ -86,13 +93,17 @@ def _infer(
     return found, False
 
 
-def _manageable(value: Value, unnamed: Iterator[Dim]) -> Value:
-    """The value, or a stand-in for it if an extent has grown too long to reason about."""
-    too_long = [not isinstance(dim, int) and len(dim.key) > _LONGEST_EXTENT for dim in value.shape]
-    if not any(too_long):
-        return value
-    shape = tuple(next(unnamed) if is_long else dim for dim, is_long in zip(value.shape, too_long, strict=True))
-    return Value(TensorType(value.dtype, shape))
+def _is_too_long(dim: Dim) -> bool:
+    return not isinstance(dim, int) and len(dim.key) > _LONGEST_EXTENT
+
+
+def _stand_in_for(value: Value, unnamed: Iterator[Dim]) -> Value:
+    return Value(TensorType(value.dtype, tuple(next(unnamed) if _is_too_long(dim) else dim for dim in value.shape)))
+
+
+@lru_cache(maxsize=1024)
+def _shown(type_: TensorType) -> PartialType:
+    return PartialType(type_.dtype, tuple(None if UNNAMED in str(dim) else dim for dim in type_.shape))
 
 
 def by_rule(call: Call, types: Mapping[str, PartialType]) -> dict[str, PartialType]:
@@ -180,7 +191,3 @@ def _probe(
     if len(set(map(str, failures))) == 1:
         raise failures[0]
     raise Undecided
-
-
-def _shown(dim: Dim) -> "Dim | None":
-    return None if UNNAMED in str(dim) else dim

@@ -1,6 +1,5 @@
 """Lowering a run of source nodes for the inputs at hand, into a segment that serves all inputs like them."""
 
-from collections import ChainMap
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -18,7 +17,8 @@ from nputwin.graph.dims import Dim, Expression, Shape, Undecided, symbol
 from nputwin.graph.limits import ELEMENTS, span
 from nputwin.graph.types import PartialType, TensorType
 from nputwin.lang.trace import Trace
-from nputwin.lowering.driver import can_lower, lower
+from nputwin.lowering.driver import UNNAMED, can_lower, lower
+from nputwin.lowering.inference import Whole
 from nputwin.passes.resolve import resolve_extents
 
 _SMALL = 64
@@ -98,10 +98,11 @@ def lower_segment(
 
     with trace.active():
         trace.graph.inputs = list(map(inputs.add, types.values()))
-        values = ChainMap(dict(zip(types, trace.graph.inputs, strict=True)), constants)  # type: ignore[arg-type]
+        values = dict(zip(types, trace.graph.inputs, strict=True))
         count = 0
         for call in calls:
             inputs.reads_anything, body = count == 0, None
+            values.update((x, constants[x]) for x in call.node.reads if x not in values and x in constants)
             if not can_lower(call, values):
                 break
             try:
@@ -122,6 +123,24 @@ def lower_segment(
     if inputs.conditions.elements:
         inputs.conditions.shapes = list({x.shape for node in live_nodes(graph) for x in node.outputs})
     return Lowered(graph, inputs.conditions, count, known, None if count else body)
+
+
+def as_lowered_at_load(whole: Whole, names: Iterable[str], arrays: Sequence[Array]) -> Conditions | None:
+    """The conditions under which that lowering holds, if these inputs meet them."""
+    extents, guards, unbound = dict[str, tuple[int, int]](), list(whole.guards), set(whole.symbols)
+    for position, name in enumerate(names):
+        for axis, dim in enumerate(whole.values[name].shape):
+            if isinstance(dim, Expression):
+                label = str(dim) if dim in unbound else f"{UNNAMED}{position}.{axis}"
+                extents[label] = position, axis
+                unbound.discard(dim)
+                if isinstance(difference := dim - symbol(label), Expression):  # axes that share a name
+                    guards.append(Guard(difference, "zero", True))
+    conditions = Conditions(extents, guards=guards)
+    if unbound or (bindings := conditions.bindings_for(arrays)) is None:
+        return None
+    shapes = {node.output.shape for node in whole.nodes} if extents else ()
+    return conditions if all(span(bindings.shape(shape)) <= ELEMENTS.most for shape in shapes) else None
 
 
 def _fixed_extents(type_: TensorType, symbolic: bool) -> PartialType:

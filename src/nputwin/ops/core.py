@@ -91,13 +91,12 @@ def beneath_views(value: Value) -> Value:
 
 def is_stored(value: Value) -> bool:
     """Whether it is a constant or a literal, or a view of one."""
-    for _ in range(_MOST_VIEWS):
-        if (node := value.producer) is None:
-            return value.is_constant
-        if CORE[node.op].kind != "view":
+    views = 0
+    while (node := value.producer) is not None:
+        if CORE[node.op].kind != "view" or views == _MOST_VIEWS:
             return node.op == "literal"
-        value = node.inputs[0]
-    return False
+        value, views = node.inputs[0], views + 1
+    return value.is_constant
 
 
 def copy_nodes(nodes: Iterable[Node], renamed: dict[Value, Value]) -> list[Node]:

@@ -110,9 +110,10 @@ class _Sweep:
 
     def _try(self, each: Rule, node: Node, found: dict[str, Any], depth: int) -> Value | None:
         self._trace.graph.nodes, self._trace.source, found["node"] = [], node.source, node
-        arguments = {**self._provided, **node.attributes, **found}
+        attributes, provided = node.attributes, self._provided
+        arguments = [found[x] if x in found else attributes.get(x, provided.get(x)) for x in each.parameters]
         try:
-            result = each.function(*map(arguments.get, each.parameters))
+            result = each.function(*arguments)
             if result is None or result.value is node.output:
                 return None
             assert depth < _DEEPEST, "the rules never come to an end"

@@ -35,13 +35,17 @@ class Constant(NamedTuple):
     """Names it in any plan."""
 
 
-@rule(Op([*_ELEMENTWISE, "concat", "gather", "pad", "reshape", "transpose"]))
+def _reads_constants(node: Node) -> bool:
+    return all(map(is_stored, node.inputs))
+
+
+@rule(Op([*_ELEMENTWISE, "concat", "gather", "pad", "reshape", "transpose"], where=_reads_constants))
 def fold_constants(node: Node, folded: MutableMapping[object, Value]) -> Tensor | None:
     """Unless the result would take more memory than its operands. `folded` shares results between a session's plans.
 
     Sums of floats are left to the kernels: NumPy's order of addition depends on the machine.
     """
-    if not all(map(is_stored, node.inputs)) or not isinstance(size := node.output.type.size, int):
+    if not isinstance(size := node.output.type.size, int):
         return None
     if node.op == "transpose" and size > _WORTH_LAYING_OUT:
         return None
@@ -58,7 +62,7 @@ def fold_constants(node: Node, folded: MutableMapping[object, Value]) -> Tensor 
     return Tensor(value)
 
 
-fold_arithmetic = rule(Op(_ELEMENTWISE))(fold_constants.function)
+fold_arithmetic = rule(Op(_ELEMENTWISE, where=_reads_constants))(fold_constants.function)
 
 
 def as_constant(value: Value) -> Constant | None:
@@ -79,10 +83,10 @@ def as_constant(value: Value) -> Constant | None:
     return Constant(evaluate(node, [base.elements])[0], base.stored, (base.key, node.op, exact_key(node.attributes)))
 
 
-@rule(Op(["matmul", "reduce"]))
+@rule(Op(["matmul", "reduce"], where=_reads_constants))
 def compute_once(node: Node, folded: MutableMapping[object, Value], compute: Callable[[Graph], Array]) -> Tensor | None:
     """Sums of constants. `compute` runs the kernel that every run would have run, so no bit changes."""
-    if not all(map(is_stored, node.inputs)) or not isinstance(size := node.output.type.size, int):
+    if not isinstance(size := node.output.type.size, int):
         return None
     operands = list(filter(None, map(as_constant, node.inputs)))
     if len(operands) < len(node.inputs) or size > max(_LARGEST_SUM, *(x.stored for x in operands)):

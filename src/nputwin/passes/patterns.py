@@ -1,7 +1,7 @@
 """Patterns over core graphs. A match gives each name in the pattern a tensor, or an attribute's value."""
 
 import typing
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Protocol
 
 from nputwin.formats.dtypes import DType
@@ -36,7 +36,8 @@ class Any:
 class Op(Any):
     """The result of a core operator, or of one in a list. Operands that are left out match anything.
 
-    An attribute must equal the value given for it, or be in the list given.
+    An attribute must equal the value given for it, or be in the list given. `where` is a further test of the node,
+    which is cheaper than a call of the rule.
     """
 
     def __init__(
@@ -45,10 +46,11 @@ class Op(Any):
         *operands: Pattern,
         name: str = "",
         dtype: DType | Collection[DType] | None = None,
+        where: Callable[[Node], object] | None = None,
         **attributes: object,
     ) -> None:
         super().__init__(name, dtype)
-        self.ops, self._operands = frozenset(_as_collection(op)), operands
+        self.ops, self._operands, self._where = frozenset(_as_collection(op)), operands, where
         self._attributes = [(key, x if isinstance(x, Any) else _as_collection(x)) for key, x in attributes.items()]
 
     def match(self, value: Value, captures: Captures) -> bool:
@@ -58,6 +60,8 @@ class Op(Any):
     def match_result(self, node: Node, value: Value, captures: Captures) -> bool:
         """For a value whose producer is known to be one of `ops`."""
         if self._dtypes is not None and value.dtype not in self._dtypes:
+            return False
+        if self._where is not None and not self._where(node):
             return False
         if self._operands:
             for pattern, operand in zip(self._operands, node.inputs, strict=False):

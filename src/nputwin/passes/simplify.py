@@ -14,11 +14,13 @@ from nputwin.passes.driver import like, rule
 from nputwin.passes.folding import fold_constants
 from nputwin.passes.patterns import Any, Op
 
+_PLAIN = [name for name, op in CORE.items() if name != "call" and op.kind != "composite"]
 
-@rule(Op([name for name, op in CORE.items() if name != "call" and op.kind != "composite"]))
+
+@rule(Op(_PLAIN, where=lambda node: 0 in node.output.shape))
 def empty_result(node: Node) -> Tensor | None:
-    result = node.outputs[0].type
-    if 0 not in result.shape or (node.op == "broadcast" and node.inputs[0].is_constant and not node.inputs[0].shape):
+    result = node.output.type
+    if node.op == "broadcast" and node.inputs[0].is_constant and not node.inputs[0].shape:
         return None
     return emit("broadcast", constant(np.zeros((), result.dtype.numpy), result.dtype), shape=result.shape)
 

@@ -10,14 +10,14 @@ from nputwin.passes.simplify import join_transposes
 _ELEMENTWISE = [name for name, op in CORE.items() if op.kind == "elementwise"]
 
 
-@rule(Op([*_ELEMENTWISE, "concat"]))
+# At rank 3 the two orders are the same, and such a transpose is as likely to lead to the layout that is wanted.
+@rule(Op([*_ELEMENTWISE, "concat"], where=lambda node: len(node.output.shape) > 3))
 def stay_channels_last(node: Node) -> Tensor | None:
     """From one convolution to the next, where the two transposes then cancel."""
     rank = len(node.output.shape)
     first, last = (0, rank - 1, *range(1, rank - 1)), (0, *range(2, rank), 1)
     makers = (x.producer for x in node.inputs)
-    # At rank 3 the two orders are the same, and such a transpose is as likely to lead to the layout that is wanted.
-    if rank < 4 or not any(x and x.op == "transpose" and x.attributes["order"] == first for x in makers):
+    if not any(x and x.op == "transpose" and x.attributes["order"] == first for x in makers):
         return None
     changes = {"axis": first[node.attributes["axis"]]} if node.op == "concat" else {}
     return like(node, *(Tensor(x).transpose(*last) for x in node.inputs), **changes).transpose(*first)

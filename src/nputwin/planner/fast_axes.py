@@ -5,6 +5,7 @@ output demands an axis of what it reads, and any other value takes the axis that
 """
 
 from collections import Counter
+from functools import lru_cache
 
 from nputwin.graph.bindings import estimate
 from nputwin.graph.core import Graph, Node, Value
@@ -17,6 +18,7 @@ _SHORTEST = 8
 """An axis with fewer elements would leave most lanes idle."""
 
 
+@lru_cache(maxsize=1024)
 def last_axis(shape: Shape) -> int | None:
     return next((axis for axis in reversed(range(len(shape))) if not is_literal(shape[axis], 1)), None)
 
@@ -50,10 +52,16 @@ def _before_view(view: Node, axis: int) -> int | None:
 
 def most_common(node: Node, operands: list[Access]) -> int | None:
     """The axis of the result along which the most operands' elements are neighbours."""
-    shape, votes = node.output.shape, Counter[int]()
-    for x, layout in zip(node.inputs[: 1 if node.op == "gather" else None], operands, strict=False):
-        moving = [axis for axis, stride in enumerate(layout.strides) if not is_literal(stride, 0)]
-        first = len(node.inputs) - 1 if node.op == "gather" else 0  # the axes that indices choose along
-        for axis in (axis for axis in moving if axis >= first and is_literal(layout.strides[axis], 1)):
-            votes[axis + len(shape) - len(x.shape)] += estimate(product(x.shape[each] for each in moving))
+    is_gather, shape = node.op == "gather", node.output.shape
+    pairs = zip(node.inputs[: 1 if is_gather else None], operands, strict=False)
+    return _most_common(shape, len(node.inputs) - 1 if is_gather else 0, *[(x.shape, y.strides) for x, y in pairs])
+
+
+@lru_cache(maxsize=1024)
+def _most_common(shape: Shape, indexed_axes: int, *operands: tuple[Shape, Shape]) -> int | None:
+    votes = Counter[int]()
+    for extents, strides in operands:
+        moving = [axis for axis, stride in enumerate(strides) if not is_literal(stride, 0)]
+        for axis in (axis for axis in moving if axis >= indexed_axes and is_literal(strides[axis], 1)):
+            votes[axis + len(shape) - len(extents)] += estimate(product(extents[each] for each in moving))
     return next((axis for axis, _ in votes.most_common(1) if estimate(shape[axis]) >= _SHORTEST), None)

@@ -11,6 +11,8 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from nputwin.formats.dtypes import DType
@@ -41,6 +43,7 @@ _DEEPEST_MASK = 6
 
 Time = tuple[float, int]
 """A place in the order of steps: a node's position, and then that of a part of a concatenation."""
+_time_of = attrgetter("time")
 
 
 class Store(NamedTuple):
@@ -90,7 +93,7 @@ def fuse(layouts: Layouts, anchors: Mapping[str, bool], also_read: Mapping[Node,
         if node in also_read:
             fusion.need_in_memory(also_read[node], (position, 0))
         fusion.visit(node, position)
-    return sorted(fusion.steps, key=lambda step: step.time)
+    return sorted(fusion.steps, key=_time_of)
 
 
 class _Fusion:
@@ -107,7 +110,7 @@ class _Fusion:
         self._readers[value].setdefault(nest, {})[index] = None
 
     def visit(self, node: Node, position: int) -> None:
-        if not any(value in self._readers or value in self._needed_by for value in node.outputs):
+        if self._readers.keys().isdisjoint(node.outputs) and self._needed_by.keys().isdisjoint(node.outputs):
             return
         readers = self._readers.pop(node.output, {})
         if CORE[node.op].kind == "view":
@@ -185,12 +188,13 @@ class _Fusion:
                 self._read(value, nest, index)
 
     def _join_a_reader(self, node: Node, readers: dict[Nest, dict[IndexMap, None]]) -> bool:
-        value, nest = node.output, min(readers, key=lambda reader: reader.time)
+        value, nest = node.output, min(readers, key=_time_of)
         indices = list(readers[nest])
-        evaluations = sum(estimate(product(nest.extents[: max(axes_used(i), default=-1) + 1])) for i in indices)
+        extents = tuple(nest.extents)
+        evaluations = sum([_evaluations(extents, index) for index in indices])
         if len(nest.nodes) >= _MOST_NODES or evaluations > estimate(value.type.size) * _repeats_allowed(node):
             return False
-        covered = _axes_covered(value, indices[0], nest) if len(indices) == 1 else None
+        covered = _axes_covered(value.shape, indices[0], extents) if len(indices) == 1 else None
         is_shared = len(readers) > 1 or value in self._needed_by
         if is_shared and (covered is None or self._needed_by.get(value, (math.inf, 0)) <= nest.time):
             return False
@@ -239,15 +243,17 @@ def _free_nodes(graph: Graph) -> set[Node]:
     free: set[Node] = set()
     read: dict[Value, tuple[int, int]] = {}  # the largest operand beneath a value, and the formula's depth
 
+    def beneath(x: Value) -> tuple[int, int]:
+        return read.get(x) or (estimate(x.type.size), 0)
+
     for node in graph.nodes:
         kind, value = CORE[node.op].kind, node.output
-        operands = [read.get(x) or (estimate(x.type.size), 0) for x in node.inputs]
         if kind == "view":
-            read[value] = operands[0]
+            read[value] = beneath(node.inputs[0])
         elif node.op == "subtract" and _centres_bytes(node):
             free.add(node)
         elif node.op in _MASK_OPERATORS and not node.inputs[0].dtype.is_float:
-            largest, depth = map(max, zip(*operands, strict=True))
+            largest, depth = map(max, zip(*map(beneath, node.inputs), strict=True))
             if 16 * largest <= estimate(value.type.size) and depth < _DEEPEST_MASK:
                 read[value] = (largest, depth + 1)
                 free.add(node)
@@ -271,12 +277,19 @@ def _repeats_allowed(node: Node) -> int:
     return 2 if node.op == "cast" else 1
 
 
-def _axes_covered(value: Value, index: IndexMap, nest: Nest) -> int | None:
-    """n, if the nest's first n axes visit each element of the value exactly once."""
+@lru_cache(maxsize=1024)
+def _evaluations(extents: Shape, index: IndexMap) -> int:
+    """About how often a nest computes a value that it reads at this index."""
+    return estimate(product(extents[: max(axes_used(index), default=-1) + 1]))
+
+
+@lru_cache(maxsize=1024)
+def _axes_covered(shape: Shape, index: IndexMap, extents: Shape) -> int | None:
+    """n, if a nest's first n axes visit each element of a value of this shape exactly once."""
     axes = []
-    for extent, (offset, factors) in zip(value.shape, index, strict=True):
+    for extent, (offset, factors) in zip(shape, index, strict=True):
         if not is_literal(extent, 1):
-            if offset != 0 or len(factors) != 1 or factors[0][1] != 1 or nest.extents[factors[0][0]] != extent:
+            if offset != 0 or len(factors) != 1 or factors[0][1] != 1 or extents[factors[0][0]] != extent:
                 return None
             axes.append(factors[0][0])
     return len(axes) if sorted(axes) == list(range(len(axes))) else None

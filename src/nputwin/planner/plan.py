@@ -15,6 +15,7 @@ from nputwin.planner.attention import groups_of_attention, inline_attention
 from nputwin.planner.buffers import Arena, place_buffers
 from nputwin.planner.fusion import Uncompiled, fuse
 from nputwin.planner.layouts import lay_out
+from nputwin.planner.repeats import Repeats
 from nputwin.planner.terms import group_of
 
 
@@ -67,7 +68,11 @@ def make_plan(graph: Graph, kernels: Kernels, machine: Machine, on_routine: Call
             on_routine(routine)
         return launch
 
-    inlined = inline_attention(graph)
+    def tile(group: Group) -> tuple[str, list[Launch]]:
+        family = choose_family(group, kernels.families)
+        return family.NAME, list(map(told, family.tile(group, machine)))
+
+    inlined, repeats = inline_attention(graph), Repeats()
     layouts = lay_out(graph)
     work = [
         NumPyStep(x.node, tuple(map(layouts.of, x.node.inputs)), x.reason)
@@ -92,8 +97,8 @@ def make_plan(graph: Graph, kernels: Kernels, machine: Machine, on_routine: Call
         elif id(item) in steps_of:
             steps += steps_of[id(item)]
         else:
-            family = choose_family(item, kernels.families)
-            steps += [KernelStep(family.NAME, told(launch), [item]) for launch in family.tile(item, machine)]
+            name, launches = repeats.launches(item, tile)
+            steps += [KernelStep(name, launch, [item]) for launch in launches]
     arena = place_buffers([step.buffers() for step in steps], {*layouts.graph.inputs, *layouts.output_buffers})
     return Plan(layouts.graph, layouts.output_buffers, steps, arena)
 

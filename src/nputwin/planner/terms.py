@@ -47,12 +47,12 @@ class _Writer:
             if (inner := through_view(value.producer, index)) is None:
                 break
             value, index = value.producer.inputs[0], inner
-        if (value, index) not in self._numbers:
+        if (term := self._numbers.get((value, index))) is None:
             node = value.producer
             is_computed_here = node is not None and node in self._nest.nodes
             term = self._compute(node, index) if node and is_computed_here else self._load(value, index)
             self._numbers[value, index] = term
-        return self._numbers[value, index]
+        return term
 
     def _load(self, value: Value, index: IndexMap, *offset: int) -> int:
         access = access_at(self._layouts.of(value), index, len(self._nest.extents))
@@ -78,8 +78,8 @@ class _Writer:
         if node.op == "gather":
             return self._gather(node, index)
         index = self._nest.reduced_index(node, index) if node.op == "reduce" else index
-        operands = tuple(self.value(value, index) for value in node.inputs)
-        attributes = tuple(item for item in node.attributes.items() if item[0] in _CODE_ATTRIBUTES)
+        operands = tuple([self.value(value, index) for value in node.inputs])
+        attributes = tuple([item for item in node.attributes.items() if item[0] in _CODE_ATTRIBUTES])
         return self._add(Term(node.op, node.output.dtype, operands, attributes, node=node))
 
     def _pick_extent(self, dims: tuple[Dim, ...], index: Affine) -> int:

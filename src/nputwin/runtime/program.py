@@ -16,7 +16,7 @@ from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.locks import fork_safe_lock
 from nputwin.lowering.inference import Whole
-from nputwin.lowering.segments import Conditions, lower_segment
+from nputwin.lowering.segments import Conditions, as_lowered_at_load, lower_segment
 from nputwin.runtime.cache import Cache
 from nputwin.runtime.collector import collector_paused
 from nputwin.runtime.eager import EagerStep
@@ -187,8 +187,9 @@ class Stage:
 
     def _new_segment(self, inputs: Sequence[Array]) -> _Segment:
         program, engine = self._program, self._program.engine
-        if program.lowered is not None:
-            nodes, values = program.lowered
+        lowered = program.lowered if program.lowered and (engine.symbolic or not program.lowered.symbols) else None
+        if lowered and (conditions := as_lowered_at_load(lowered, self.tensors, inputs)):
+            nodes, values = lowered[:2]
             made = {
                 x: values[x]
                 for call in program.calls
@@ -196,8 +197,8 @@ class Stage:
                 if x and program.needs(x, len(program.calls))
             }
             whole = Graph([values[name] for name in self.tensors], nodes, list(made.values()))
-            types = {name: PartialType(*value.type) for name, value in made.items()}
-            return _Segment(Conditions(), engine.prepare(whole), len(program.calls), types)
+            types = {name: PartialType(value.dtype) for name, value in made.items()}
+            return _Segment(conditions, engine.prepare(whole), len(program.calls), types)
         graph, conditions, count, outputs, body = lower_segment(
             (program.calls[position] for position in range(self.start, len(program.calls))),
             lambda name, count: program.needs(name, self.start + count),

@@ -9,6 +9,7 @@ convolution read its windows where they lie.
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from nputwin.formats import dtypes
@@ -53,6 +54,7 @@ class RegisterBlock(NamedTuple):
         return 8 // max(self.vectors, 2)
 
 
+@lru_cache(maxsize=256)
 def register_block(target: Target, dtype: DType, columns: object = None) -> RegisterBlock:
     """As many sums as fit beside a row of the panel and an element of a, unless fewer waste less of so many columns."""
     lanes, most = target.vector_bytes // max(4, dtype.itemsize), 4 if target.registers == 32 else 2
