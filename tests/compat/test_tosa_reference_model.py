@@ -70,6 +70,7 @@ CALLS = {
     "unknown level": call_of(single("ABS", [BIG], "INT32", [2]), tosa_level="FOUR"),
     "unknown option": call_of(single("ABS", [BIG], "INT32", [2]), colour=True),
     "overflow": call_of(single("ADD", [BIG, BIG], "INT32", [2])),
+    "overflow of a scalar": call_of(single("ADD", [np.array(2**31 - 1, np.int32)] * 2, "INT32", [])),
     "wrong type": call_of(single("ADD", [BIG.astype(np.int8)] * 2, "INT8", [2])),
     "wrong shape": call_of(single("ADD", [BIG, np.ones(3, np.int32)], "INT32", [2])),
     "wrong zero point": call_of(single("NEGATE", [BIG, ONE, ONE], "INT32", [2])),

@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
+import nputwin
 from tests.repair.commands import repair_in
 from tests.support import parse
 
@@ -43,6 +44,19 @@ def test_an_overflow_and_a_cancellation_are_mended_and_the_products_stay_narrow(
     for feed in (sample() for _ in range(5)):
         (ours,), (exact,) = (ReferenceEvaluator(x).run(None, feed) for x in (fixed, str(tmp_path / "m.onnx")))
         assert ours.dtype == np.float32 and 0 < np.linalg.norm(ours - exact) < 0.01 * np.linalg.norm(exact)
+
+
+def test_nodes_without_names_are_listed_as_atc_names_them_and_the_list_can_be_run(repair, tmp_path):
+    model, feed = onnx.load(tmp_path / "m.onnx"), sample()
+    for node in model.graph.node:
+        node.ClearField("name")
+    onnx.save(model, tmp_path / "m.onnx")
+    assert repair("--max-error", "0.01", "--keep-dtype", "keep.cfg").returncode == 0
+    names = (tmp_path / "keep.cfg").read_text().split()
+    assert {"MatMul_2", "Mul_3", "Add_7", "Sub_8"} <= set(names) and "Relu_1" not in names
+    (ours,) = nputwin.InferenceSession(model, precision="float16", keep=names).run(None, feed)
+    (exact,) = ReferenceEvaluator(model).run(None, feed)
+    assert 0 < np.linalg.norm(ours - exact) < 0.01 * np.linalg.norm(exact)
 
 
 def test_a_bound_that_cannot_be_met_writes_no_model(repair, tmp_path):

@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 import nputwin
@@ -104,3 +105,75 @@ def test_the_oldest_plans_make_room(model, monkeypatch):
         save(model, weight)
         assert_gives(nputwin.InferenceSession(model), weight)
     assert 0 < sum(x.stat().st_size for x in model.parent.glob("cache/plans/*")) <= most
+
+
+X = np.float32([[3, -1, 2], [-5, 4, -6]])
+BOXES = np.float32([[[0, 0, 2, 2], [0, 0, 2, 2.1], [5, 5, 6, 6]]])
+ROUTES = {
+    "a shape from data": (
+        """(float[n, 3] x) => (float[m] y, int64[2, m] at)
+        { r = Relu(x) at = NonZero(r) t = Transpose(at) y = GatherND(x, t) }""",
+        [{"x": X}, {"x": -X[:1]}, {"x": np.tile(X, (5, 1))}],
+    ),
+    "a shape from an input": (
+        "(float[n, 3] x, int64[2] to) => (float[a, b] y) { r = Neg(x) y = Reshape(r, to) }",
+        [{"x": X, "to": np.array(to)} for to in ([3, 2], [2, 3], [6, 1])],
+    ),
+    "an input of any rank": ("(float[] x) => (float[] y) { y = Neg(x) }", [{"x": X}, {"x": X[:1]}]),
+    "a step in NumPy": (
+        "(float[n, 3] x) => (double[n, 3] y) { d = Cast<to = 11>(x) y = Sin(d) }",
+        [{"x": X}, {"x": X[:1]}],
+    ),
+    "suppression": (
+        """(float[1, n, 4] boxes, float[1, 1, n] s) => (int64[m, 3] y) <int64[1] most = {9}, float[1] overlap = {0.5}>
+        { scores = Abs(s) y = NonMaxSuppression(boxes, scores, most, overlap) }""",
+        [
+            {"boxes": BOXES, "s": X[None, :1]},
+            {"boxes": BOXES, "s": X[None, 1:]},
+            {"boxes": BOXES[:, 1:], "s": X[None, :1, 1:]},
+        ],
+    ),
+}
+
+
+def saved(text, feed, folder):
+    onnx.save(parse(text), path := folder / "route.onnx")
+    nputwin.InferenceSession(path).run(None, feed)
+    return path
+
+
+@pytest.mark.parametrize(("text", "feeds"), ROUTES.values(), ids=ROUTES)
+def test_a_run_of_several_steps_is_saved_too(text, feeds, model):
+    session = nputwin.InferenceSession(path := saved(text, feeds[0], model.parent))
+    for feed in feeds * 2:
+        for ours, theirs in zip(
+            session.run(None, feed), onnxruntime.InferenceSession(path).run(None, feed), strict=True
+        ):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-14, strict=True)
+        assert session._loaded is None
+
+
+def test_what_a_saved_run_did_not_foresee_is_left_to_the_model(model):
+    text = "(float[] x, bool[k] keep) => (float[] y) { c = Compress<axis = 0>(x, keep) y = Neg(c) }"
+    path = saved(text, {"x": X, "keep": np.array([True, True])}, model.parent)
+    with refusal(nputwin.InvalidInput, "route.onnx", "node 'c' (Compress)", "past the 2"):
+        nputwin.InferenceSession(path).run(None, {"x": X, "keep": np.array([True] * 3)})
+    (y,) = nputwin.InferenceSession(path).run(None, {"x": X[0], "keep": np.array([False, True])})
+    assert y.tolist() == [1]
+
+
+def test_a_seeded_stream_goes_on_when_a_run_needs_the_model(model):
+    path = saved(
+        "(float[] x) => (float[] y) { r = RandomUniformLike<seed = 1.0>(x) y = Add(r, x) }", {"x": X}, model.parent
+    )
+    sessions = [nputwin.InferenceSession(x) for x in (path, path.read_bytes())]
+    for x in (X, X[0], X):
+        np.testing.assert_array_equal(*(session.run(None, {"x": x})[0] for session in sessions))
+
+
+def test_a_plan_that_has_served_is_not_replaced_by_a_later_one(model):
+    path = saved(ROUTES["an input of any rank"][0], {"x": X}, model.parent)
+    for _ in range(2):
+        session = nputwin.InferenceSession(path)
+        assert session.run(None, {"x": X})[0].tolist() == (-X).tolist() and session._loaded is None
+        assert session.run(None, {"x": X[0]})[0].tolist() == (-X[0]).tolist() and session._loaded

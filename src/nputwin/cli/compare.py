@@ -8,6 +8,7 @@ import typer
 
 from nputwin.cli import options
 from nputwin.cli.compare_samples import Job, compare_samples, precision_of
+from nputwin.cli.files import write_reports
 from nputwin.cli.inputs import read_inputs
 from nputwin.cli.options import Storage
 from nputwin.cli.output import print_json, print_table, printable, tracked
@@ -21,7 +22,6 @@ from nputwin.compare.sources.observations import gather_inputs
 from nputwin.dialects.plugins import load_plugins
 from nputwin.dialects.readers import ModelFile, read_model
 from nputwin.errors import InvalidInput
-from nputwin.files import write_files
 
 _MOST_ROWS = 10
 
@@ -147,8 +147,7 @@ def _report(
         **written,
         **{path: write(result) for path, write in ((html, page.html_page), (csv, page.csv_table)) if path},
     }
-    contents = {path: text.encode("utf-8", "backslashreplace") for path, text in written.items()}
-    write_files(contents, "the report", makes_folders=True)
+    write_reports(written)
     if as_json:
         print_json(result.as_json())
     else:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nputwin.cli import samples
+from nputwin.cli.files import write_reports
 from nputwin.cli.options import Storage
 from nputwin.cli.output import print_json, print_table, printable
 from nputwin.cli.sample_files import Shared
@@ -22,7 +23,7 @@ from nputwin.datasets.samples import Sample, Summary, file_digests, model_digest
 from nputwin.dialects.plugins import load_plugins
 from nputwin.dialects.readers import read_model
 from nputwin.errors import InvalidInput
-from nputwin.files import create, json_bytes, write_files
+from nputwin.files import create, json_bytes
 from nputwin.formats.dtypes import as_dtype
 from nputwin.formats.precision import Precision
 
@@ -102,9 +103,7 @@ def compare_samples(
         written[keep_dtype] = keep_dtype_list(
             [x for x in read_model(model).nodes if x.label in broken], str(model.path)
         )
-    write_files(
-        {x: text.encode("utf-8", "backslashreplace") for x, text in written.items()}, "the report", makes_folders=True
-    )
+    write_reports(written)
     groups = report.grouped(summaries)
     if as_json:
         print_json(samples.as_json(outcomes, folder) | {"verdicts": [group._asdict() for group in groups]})

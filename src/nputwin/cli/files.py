@@ -1,11 +1,11 @@
-"""A model's outputs as `.npy` files."""
+"""The files that commands write: a model's outputs as `.npy`, and reports."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from nputwin.compare.sources.dumps.npy import file_name, held_type, numbered_name, write_npy
-from nputwin.files import staging_in
+from nputwin.files import staging_in, write_files
 from nputwin.formats.dtypes import Array, DType
 
 _MOST_NAME_BYTES = 255
@@ -21,3 +21,8 @@ def write_outputs(folder: Path, outputs: Mapping[str, tuple[Array, DType | None]
         for name in names:
             os.replace(staging / name, folder / name)
     return [folder / name for name in names]
+
+
+def write_reports(texts: Mapping[Path, str]) -> None:
+    contents = {path: text.encode("utf-8", "backslashreplace") for path, text in texts.items()}
+    write_files(contents, "the report", makes_folders=True)

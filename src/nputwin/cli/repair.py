@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from nputwin.cli import options
+from nputwin.cli.files import write_reports
 from nputwin.cli.output import print_json, print_table, printable, progress
 from nputwin.cli.sample_files import Shared
+from nputwin.compare.prediction import keep_dtype_list
 from nputwin.compare.report.wording import counted
 from nputwin.dialects.plugins import load_plugins
 from nputwin.dialects.readers import ModelFile, read_model
 from nputwin.errors import InvalidInput
-from nputwin.files import write_files
+from nputwin.graph.source import SourceNode
 
 if TYPE_CHECKING:  # onnx is slow to import
     from nputwin.cli.repair_job import Job
@@ -89,12 +91,10 @@ def repair(
     reports = {html: html_page(result, str(model), narrow, bound)} if html else {}
     files = []
     if nearest <= bound:
-        reports |= {keep_dtype: _keep_list(model, result)} if keep_dtype else {}
+        reports |= {keep_dtype: _keep_list(model, result, storage is not None)} if keep_dtype else {}
         is_standard = not any(node.op_type.startswith("Ascend") for node in result.model.graph.node)
         files = save_model(result.model, path, is_standard)
-    write_files(
-        {x: text.encode("utf-8", "backslashreplace") for x, text in reports.items()}, "the report", makes_folders=True
-    )
+    write_reports(reports)
     if as_json:
         print_json({"files": list(map(str, (*files, *reports))), **_plain(result)})
     else:
@@ -116,10 +116,11 @@ def _rank(job: Job, against: Path, as_json: bool) -> None:
         _print_layers("module", [layer._replace(node=layer.module or layer.node) for layer in ranking])
 
 
-def _keep_list(model: Path, result: Repair) -> str:
-    if not all(layer.node.isprintable() and layer.node.strip() for layer in result.kept):
-        raise InvalidInput(f"{model}: ATC's list cannot name every wide node; give the nodes plain names")
-    return "".join(f"{layer.node}\n" for layer in result.kept)
+def _keep_list(model: Path, result: Repair, for_atc: bool) -> str:
+    """For the model as it was given, where a matmul whose weights were rescaled has to stay wide."""
+    nodes = {node.label: node for node in read_model(model).nodes} if for_atc else {}
+    names = dict.fromkeys([*(x.node for x in result.kept if x.node not in result.added), *result.rescaled])
+    return keep_dtype_list([nodes.get(x) or SourceNode("", "", (), (), name=x) for x in names], str(model))
 
 
 def _plain(result: Repair) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from nputwin.errors import Error, LimitExceeded
 from nputwin.formats import dtypes
 from nputwin.formats.dtypes import Array, DType
 from nputwin.formats.precision import Precision
+from nputwin.graph.conditions import Conditions
 from nputwin.graph.core import Value
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.lowering.inference import infer_types
-from nputwin.lowering.segments import Conditions, lower_segment
+from nputwin.lowering.segments import lower_segment
 from nputwin.runtime.arrays import type_of
 from nputwin.runtime.program import Program
 from nputwin.runtime.runner import make_engine

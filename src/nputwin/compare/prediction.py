@@ -10,7 +10,6 @@ from nputwin.compare.error_model.tolerances import LOSS
 from nputwin.compare.interpreter import Stepper, Values, as_values
 from nputwin.compare.metrics import Metrics, measure, range_of
 from nputwin.compare.results import Cause, Fault, OutputError, Prediction, Row
-from nputwin.compare.sources.dumps.names import atc_name
 from nputwin.compare.sources.observations import MASK, numbers_of, without_masks
 from nputwin.dialects import registry
 from nputwin.errors import InvalidInput, Unsupported
@@ -131,7 +130,7 @@ def predict(stepper: Stepper, inputs: Mapping[str, Any], storage: DType, saturat
 def keep_dtype_list(nodes: Sequence[SourceNode], model: str) -> str:
     """The file that ATC's --keep_dtype reads: an operator's name on each line, which it trims."""
     for node in nodes:
-        name = atc_name(node)
+        name = node.atc_name
         if not name or name != name.strip() or not name.isprintable() or "OpType::" in name:
             raise InvalidInput(f"{model}: {node}: ATC's list cannot name it; give the node a plain name")
-    return "".join(f"{atc_name(node)}\n" for node in nodes)
+    return "".join(f"{node.atc_name}\n" for node in nodes)

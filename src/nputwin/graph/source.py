@@ -37,6 +37,11 @@ class SourceNode:
         return self.name or next(filter(None, self.outputs), "")
 
     @property
+    def atc_name(self) -> str:
+        """ATC calls a node that has no name by its type and its place among such nodes."""
+        return self.name or (f"{self.op_type}_{self.ordinals[0]}" if self.ordinals else "")
+
+    @property
     def subgraphs(self) -> dict[str, "SourceGraph"]:
         if not self.attributes:
             return {}

@@ -13,3 +13,13 @@ def compute(op: str, *operands: Array) -> Array:
     """The result of a core operator that has no attributes."""
     engine = ENGINE.get(None)
     return CORE[op].reference(*operands) if engine is None else engine(op, operands)
+
+
+def extents_of(operands: Sequence[Array]) -> dict[str, int]:
+    """A symbol's name for each of their axes, in order, so that one plan can serve all shapes."""
+    return {f"{position}.{axis}": extent for position, x in enumerate(operands) for axis, extent in enumerate(x.shape)}
+
+
+def signature_of(op: str, operands: Sequence[Array]) -> str:
+    """It names such a plan."""
+    return f"{op}({', '.join(f'{x.dtype}/{x.ndim}' for x in operands)})"

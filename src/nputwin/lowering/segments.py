@@ -1,7 +1,6 @@
 """Lowering a run of source nodes for the inputs at hand, into a segment that serves all inputs like them."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +10,10 @@ from nputwin.errors import InvalidInput, Unsupported
 from nputwin.formats.dtypes import Array
 from nputwin.formats.precision import Precision
 from nputwin.graph.assumptions import Assumptions
-from nputwin.graph.bindings import Bindings, Formulas, Guard
+from nputwin.graph.bindings import Guard
+from nputwin.graph.conditions import Conditions
 from nputwin.graph.core import Graph, Value, live_nodes
-from nputwin.graph.dims import Dim, Expression, Shape, Undecided, symbol
+from nputwin.graph.dims import Dim, Expression, Undecided, symbol
 from nputwin.graph.limits import ELEMENTS, span
 from nputwin.graph.types import PartialType, TensorType
 from nputwin.lang.trace import Trace
@@ -23,44 +23,6 @@ from nputwin.passes.resolve import resolve_extents
 
 _SMALL = 64
 """The most elements of an integer input that a plan treats as extents."""
-
-
-@dataclass
-class Conditions:
-    """Where a segment's symbols come from, and what its plan assumed. Inputs are given by position."""
-
-    extents: dict[str, tuple[int, int]] = field(default_factory=dict)
-    elements: dict[str, tuple[int, int]] = field(default_factory=dict)
-    contents: dict[int, bytes] = field(default_factory=dict)
-    guards: list[Guard] = field(default_factory=list)
-    shapes: list[Shape] = field(default_factory=list)
-    """Those to hold to the limit in each run, because data may make them anything."""
-
-    def __post_init__(self) -> None:
-        self.assume(self.guards)
-
-    def assume(self, guards: list[Guard]) -> None:
-        self.guards, self._guarded = guards, Formulas([guard.dim for guard in guards])
-
-    def bindings_for(self, inputs: Sequence[Array]) -> Bindings | None:
-        """The symbols' numbers, if the plan holds for these inputs."""
-        numbers = {name: inputs[position].shape[axis] for name, (position, axis) in self.extents.items()}
-        for name, (position, index) in self.elements.items():
-            if index >= inputs[position].size:
-                return None
-            numbers[name] = np.asarray(inputs[position]).item(index)
-        bindings = Bindings(numbers)
-        holds = all(map(Guard.holds_for, self.guards, self._guarded(bindings)))
-        holds = holds and max((span(bindings.shape(x)) for x in self.shapes), default=0) <= ELEMENTS.most
-        return (
-            bindings
-            if holds and all(np.asarray(inputs[i]).tobytes() == data for i, data in self.contents.items())
-            else None
-        )
-
-    @property
-    def inputs_read(self) -> set[int]:
-        return {position for position, _ in self.elements.values()} | self.contents.keys()
 
 
 class Lowered(NamedTuple):
@@ -192,7 +154,7 @@ class _Inputs:
             raise Undecided
         array, shape = np.asarray(array), tuple(map(int, value.shape))
         if not (could_be_extents and self._symbolic):
-            self.conditions.contents[position] = array.tobytes()
+            self.conditions.contents.append((position, array.tobytes()))
             return array.astype(value.dtype.numpy)
         symbols = (
             self._symbol(f"input{position}[{index}]", number, self.conditions.elements, (position, index))

@@ -58,7 +58,10 @@ def device_precision(graph: SourceGraph, storage: object, keep: Iterable[str], s
     kept = list(keep)
     if kept and storage is None:
         raise InvalidInput("keep names the nodes that stay in float32, so it needs a precision for the others")
-    labels = {node.label for node in with_nested(graph.nodes)} if kept else set()
+    labels = {node.atc_name: node.label for node in graph.nodes if kept and node.atc_name}
+    labels |= {node.label: node.label for node in with_nested(graph.nodes if kept else [])}
     if unknown := [name for name in kept if not isinstance(name, str) or name not in labels]:
         raise InvalidInput(f"keep names {unknown[0]!r}, but the model has no such node")._at(graph.origin)
-    return Precision(None if storage is None else dtypes.as_dtype(storage), bool(saturate), frozenset(kept))
+    return Precision(
+        None if storage is None else dtypes.as_dtype(storage), bool(saturate), frozenset(labels[name] for name in kept)
+    )

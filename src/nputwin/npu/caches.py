@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nputwin.errors import Unsupported
-from nputwin.npu.calling import PLAIN_RUNNERS, call, like, operator_runner, overwrite
+from nputwin.npu.calling import PLAIN_RUNNERS, call, is_writable, like, operator_runner, overwrite
 from nputwin.npu.forwarding import forward, forward_arrays
 from nputwin.npu.kinds import Ints, Written
 from nputwin.runtime.arrays import as_array
@@ -43,8 +43,7 @@ def _scatter(caller: str, slots: Any, mode: str, **pairs: tuple[Any, Any]) -> No
 def _touched(name: str, cache: Any, slots: Any, mode: str) -> tuple[list[int] | None, Any, Any]:
     """The pages that the slots lie in, a cache of just those, and the slots in that. Or None, and both as they are."""
     held, places = as_array(cache, name), as_array(slots, "slots")
-    is_writable = hasattr(cache, "copy_") or (isinstance(cache, np.ndarray) and cache.flags.writeable)
-    if operator_runner.get() in PLAIN_RUNNERS and is_writable and held.ndim == 4 and places.dtype.kind == "i":
+    if operator_runner.get() in PLAIN_RUNNERS and is_writable(cache) and held.ndim == 4 and places.dtype.kind == "i":
         size = held.shape[2 if mode == "PA_NZ" else 1]
         if 0 <= places.max(initial=-1) < len(held) * size and not getattr(cache, "requires_grad", False):
             pages = np.unique(places[places >= 0] // size)

@@ -36,8 +36,7 @@ def like(given: Any, array: Array) -> Any:
 def overwrite(name: str, target: Any, array: Array) -> Any:
     """For an argument that a function writes in place. It is returned."""
     held = as_array(target, name)
-    is_writable = hasattr(target, "copy_") or (isinstance(target, np.ndarray) and target.flags.writeable)
-    if not is_writable or (held.size, held.dtype) != (array.size, array.dtype):
+    if not is_writable(target) or (held.size, held.dtype) != (array.size, array.dtype):
         found = f"{type(target).__name__} of {held.dtype}{list(held.shape)}"
         raise InvalidInput(f"{name} must be a writable {array.dtype}{list(array.shape)}, not a {found}")
     if isinstance(target, np.ndarray):
@@ -64,3 +63,7 @@ def decoded(name: str, code: object, meanings: dict[Any, Any]) -> Any:
     if key not in meanings:
         raise InvalidInput(f"{name} must be one of {', '.join(map(str, meanings))}, not {code!r}")
     return meanings[key]
+
+
+def is_writable(tensor: object) -> bool:
+    return hasattr(tensor, "copy_") or (isinstance(tensor, np.ndarray) and tensor.flags.writeable)

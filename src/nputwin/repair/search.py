@@ -42,6 +42,8 @@ class Repair:
     checked: Score
     ranking: list[Layer] = field(default_factory=list)
     rescaled: dict[str, int] = field(default_factory=dict)
+    added: set[str] = field(default_factory=set)
+    """The nodes that scale results back, which the user's model lacks."""
     curve: list[tuple[float, float]] = field(default_factory=list)
     """Shares of the multiplications that are wide, each with its error on the worst samples."""
 

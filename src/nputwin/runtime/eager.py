@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Protocol
@@ -48,29 +49,36 @@ class EagerStep:
     def __init__(
         self, program: Program, call: Call, types: Mapping[str, PartialType], body: Subgraph | None = None
     ) -> None:
-        self._program, self._call, self._body = program, call, body
-        self._constants = {name: program.constants[name] for name in call.node.reads if name not in types}
-        self._types = {name: PartialType(*x.type) for name, x in self._constants.items()} | dict(types)
-        self._plans: dict[object, Executable] = {}
+        self._program, self.call, self._body = program, call, body
+        self.constants = {name: program.constants[name] for name in call.node.reads if name not in types}
+        self._types = {name: PartialType(*x.type) for name, x in self.constants.items()} | dict(types)
+        self.plans: dict[str, Executable] = {}
+        """For the work that it hands to the engine."""
         self._prepared: _Prepared | None = None  # Python 3.11's cached_property has a lock that a fork can leave taken
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it only calls the operator's function on tensors, and its runs share no stream of random numbers."""
+        node, operator, attributes = self.call
+        return self._body is None and operator.infer is None and not node.subgraphs and attributes.get("seed") is None
 
     def _prepare(self) -> _Prepared:
         """The outputs' expected types, and each graph with its program."""
-        call, types = self._call, self._types
+        call, types = self.call, self._types
         if self._body is None:
-            call = with_typed_subgraphs(call, types, self._constants)
+            call = with_typed_subgraphs(call, types, self.constants)
             bodies, expected = {name: call.attributes[name] for name in call.node.subgraphs}, by_rule(call, types)
         else:
-            body = typed(self._body, types, self._constants)
+            body = typed(self._body, types, self.constants)
             bodies, expected = {"": body}, by_output(call, body(*(types[name] for name in passed_to(body, call))))
         return expected, {name: (body, self._program.for_body(call.node, body)) for name, body in bodies.items()}
 
     def run(self, values: dict[str, Any], summaries: list[StepSummary] | None) -> dict[str, PartialType]:
         """Add the node's outputs to `values`, and return their types. They may share memory with its inputs."""
-        call, node = self._call, self._call.node
+        call, node = self.call, self.call.node
 
         def value_of(name: str) -> Any:
-            return self._constants[name].data if name in self._constants else values[name] if name else None
+            return self.constants[name].data if name in self.constants else values[name] if name else None
 
         with blaming(call, InvalidInput):
             expected, prepared = self._prepared = self._prepared or self._prepare()
@@ -96,22 +104,20 @@ class EagerStep:
 
     def _compute(self, op: str, operands: Sequence[Any]) -> Any:
         """With one plan for all shapes."""
-        engine, shapes = self._program.engine, [[f"{n}.{a}" for a in range(x.ndim)] for n, x in enumerate(operands)]
+        engine, extents = self._program.engine, at_once.extents_of(operands)
         if "loop" not in engine.composites:  # only the processor's kernels do irregular work
             return CORE[op].reference(*operands)
-        if (key := (op, *((x.dtype, x.ndim) for x in operands))) not in self._plans:
-            types = (
-                TensorType(as_dtype(x.dtype), tuple(map(symbol, s))) for x, s in zip(operands, shapes, strict=True)
-            )
-            node = make_node(op, list(map(Value, types)), {}, self._call.node)
-            self._plans[key] = engine.prepare(Graph(list(node.inputs), [node], [node.output]))
-        extents = {name: n for x, s in zip(operands, shapes, strict=True) for name, n in zip(s, x.shape, strict=True)}
-        return self._plans[key].bind(Bindings(extents)).run(operands, [None])[0]
+        if (key := at_once.signature_of(op, operands)) not in self.plans:
+            symbols = map(symbol, extents)
+            types = (TensorType(as_dtype(x.dtype), tuple(itertools.islice(symbols, x.ndim))) for x in operands)
+            node = make_node(op, list(map(Value, types)), {}, self.call.node)
+            self.plans[key] = engine.prepare(Graph(list(node.inputs), [node], [node.output]))
+        return self.plans[key].bind(Bindings(extents)).run(operands, [None])[0]
 
     def _runnable(
         self, body: Subgraph, program: Program, values: Mapping[str, Any], summaries: list[StepSummary] | None
     ) -> Subgraph:
-        captured = {name: values[name] for name in body.graph.captures if name not in self._constants}
+        captured = {name: values[name] for name in body.graph.captures if name not in self.constants}
         outer = {name: self._types[name] for name in captured}
 
         def evaluate(arguments: Sequence[Any]) -> list[Any]:

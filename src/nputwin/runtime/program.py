@@ -11,12 +11,13 @@ import numpy as np
 from nputwin.dialects.operator import Call, Subgraph
 from nputwin.formats.dtypes import Array
 from nputwin.formats.precision import Precision
+from nputwin.graph.conditions import Conditions
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.locks import fork_safe_lock
 from nputwin.lowering.inference import Whole
-from nputwin.lowering.segments import Conditions, as_lowered_at_load, lower_segment
+from nputwin.lowering.segments import as_lowered_at_load, lower_segment
 from nputwin.runtime.cache import Cache
 from nputwin.runtime.collector import collector_paused
 from nputwin.runtime.eager import EagerStep
@@ -33,19 +34,15 @@ class _Segment(NamedTuple):
     outputs: dict[str, PartialType]
 
 
-class _Ready(NamedTuple):
+class Ready(NamedTuple):
     bound: Bound
     outputs: list[str]
     following: Stage | None
     segment: _Segment
 
 
-class WholePlan(NamedTuple):
-    bound: Bound
-    read: list[str]
-    written: list[str]
-    conditions: Conditions
-    executable: object
+Taken = list[tuple["Stage", "Ready | EagerStep"]]
+"""The steps of one run."""
 
 
 class Program:
@@ -91,13 +88,12 @@ class Program:
             # A stage refers to its program weakly, so that dropping the program frees its weights at once.
             return stages.get(key) or stages.add(key, Stage(weakref.proxy(self), start, live))
 
-    def whole(self, stage: Stage | None, arrays: Mapping[str, Any]) -> WholePlan | None:
+    def whole(self, stage: Stage | None, arrays: Mapping[str, Any]) -> Ready | None:
         """One plan, if that is all there is to a run on arrays like these."""
         ready = stage and not stage.eager and stage.ready_for([arrays[name] for name in stage.tensors])
-        if stage is None or not isinstance(ready, _Ready) or ready.following or stage.inputs_read:
+        if stage is None or not isinstance(ready, Ready) or ready.following or stage.inputs_read:
             return None
-        whole = WholePlan(ready.bound, list(stage.tensors), ready.outputs, *ready.segment[:2])
-        return whole if sorted(ready.outputs) == sorted(self.wanted) else None
+        return ready if sorted(ready.outputs) == sorted(self.wanted) else None
 
     def run_on(
         self, types: Mapping[str, PartialType], arrays: dict[str, Any], summaries: list[StepSummary] | None = None
@@ -111,6 +107,7 @@ class Program:
         out: Mapping[str, Array],
         summaries: list[StepSummary] | None = None,
         shared: Mapping[str, str] = {},
+        taken: Taken | None = None,
     ) -> list[Any]:
         """Run from `stage` on. With `summaries`, collect the steps, and run only those that later plans depend on.
 
@@ -121,6 +118,8 @@ class Program:
             while stage is not None:
                 inputs = [arrays[name] for name in stage.tensors]
                 ready = stage.eager or stage.ready_for(inputs)
+                if taken is not None:
+                    taken.append((stage, ready))
                 if isinstance(ready, EagerStep):
                     stage = self.stage(stage.start + 1, stage.types | ready.run(arrays, summaries))
                     continue
@@ -158,12 +157,12 @@ class Stage:
         self.eager = EagerStep(program, call, types) if is_eager or has_containers else None
         self._segments = Cache[int, _Segment](_MOST_SEGMENTS)
         self.inputs_read: list[int] = []
-        self._ready = Cache[object, _Ready | EagerStep]()
+        self._ready = Cache[object, Ready | EagerStep]()
 
     def _key(self, inputs: Sequence[Array]) -> object:
         return *[x.shape for x in inputs], *[(i, np.asarray(inputs[i]).tobytes()) for i in self.inputs_read]
 
-    def ready_for(self, inputs: Sequence[Array]) -> _Ready | EagerStep:
+    def ready_for(self, inputs: Sequence[Array]) -> Ready | EagerStep:
         ready = self._ready.get(self._key(inputs))
         if ready is not None:
             return ready
@@ -171,7 +170,7 @@ class Stage:
             ready = self._bind(inputs)
             return self._ready.add(self._key(inputs), ready)
 
-    def _bind(self, inputs: Sequence[Array]) -> _Ready | EagerStep:
+    def _bind(self, inputs: Sequence[Array]) -> Ready | EagerStep:
         for segment in reversed(self._segments.values()):
             if (bindings := segment.conditions.bindings_for(inputs)) is not None:
                 break
@@ -183,7 +182,7 @@ class Stage:
         if isinstance(segment.executable, EagerStep):
             return segment.executable
         following = self._program.stage(segment.stop, self.types | segment.outputs)
-        return _Ready(segment.executable.bind(bindings), list(segment.outputs), following, segment)
+        return Ready(segment.executable.bind(bindings), list(segment.outputs), following, segment)
 
     def _new_segment(self, inputs: Sequence[Array]) -> _Segment:
         program, engine = self._program, self._program.engine

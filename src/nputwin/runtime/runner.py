@@ -1,5 +1,6 @@
 """A source graph made ready to run: what sessions and the other front doors share."""
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -19,8 +20,10 @@ from nputwin.runtime.cache import Cache
 from nputwin.runtime.cpu.engine import CompiledEngine
 from nputwin.runtime.engine import Engine, StepSummary
 from nputwin.runtime.fast_path import FastPath, by_plan, call_key, naming
-from nputwin.runtime.program import Program, Stage, WholePlan
+from nputwin.runtime.program import Program, Stage, Taken
 from nputwin.runtime.reference import ReferenceEngine
+from nputwin.runtime.saved.recording import route_of
+from nputwin.runtime.saved.route import SavedStep
 
 ENGINES = ("compiled", "reference", "float64")
 
@@ -59,8 +62,8 @@ class Runner:
         self._programs = Cache[object, Program]()
         self.fast_paths = Cache[object, FastPath]()
         """By `call_key` of the inputs, the outputs that are wanted, and the inputs' names."""
-        self.on_first_plan: Callable[[WholePlan, list[str]], None] | None = None
-        """Is told of the first plan that gives all outputs at once, and of the inputs that it was given."""
+        self.on_first_route: Callable[[list[SavedStep], list[str]], None] | None = None
+        """Is told of the first run for all outputs, if that can be saved, and of the inputs that it was given."""
         self._lock = fork_safe_lock()
 
     @property
@@ -102,13 +105,12 @@ class Runner:
         with naming(self.graph.origin):
             program, stage = self._start(wanted, arrays)
             whole = program.whole(stage, arrays)
-        if whole is not None and self.on_first_plan and wanted == tuple(self.graph.outputs):
-            note, self.on_first_plan = self.on_first_plan, None
-            note(whole, list(arrays))
         names, origin = list(arrays), self.graph.origin
-        path = (
-            _by_segments(program, stage, names, origin) if whole is None else by_plan(*whole[:3], names, wanted, origin)
-        )
+        if stage is None or whole is None:
+            path = self._by_segments(program, stage, names)
+        else:
+            self._note([(stage, whole)], wanted, names)
+            path = by_plan(whole.bound, list(stage.tensors), whole.outputs, names, wanted, origin)
         return path if key is None else self.fast_paths.add(key, path)
 
     def _start(self, wanted: tuple[str, ...], arrays: dict[str, Any]) -> tuple[Program, Stage | None]:
@@ -125,12 +127,21 @@ class Runner:
                 )
         return program, program.stage(0, types)
 
+    def _note(self, taken: Taken, wanted: Sequence[str], given: list[str]) -> None:
+        if self.on_first_route and tuple(wanted) == tuple(self.graph.outputs):
+            note, self.on_first_route = self.on_first_route, None
+            if route := route_of(taken, wanted, self._precision):
+                note(route, given)
 
-def _by_segments(program: Program, stage: Stage | None, names: Sequence[str], origin: str) -> FastPath:
-    def run(given: Sequence[Any], out: Sequence[Array | None] = ()) -> list[Any]:
-        targets = {name: x for name, x in zip(program.wanted, out, strict=False) if x is not None}
-        with naming(origin):
-            results = program.run(stage, dict(zip(names, given, strict=True)), targets)
-        return [[array.copy() for array in x] if isinstance(x, list) else x for x in results]
+    def _by_segments(self, program: Program, stage: Stage | None, names: list[str]) -> FastPath:
+        origin, note = self.graph.origin, weakref.WeakMethod(self._note)  # a cycle would keep the weights
 
-    return run
+        def run(given: Sequence[Any], out: Sequence[Array | None] = ()) -> list[Any]:
+            targets = {name: x for name, x in zip(program.wanted, out, strict=False) if x is not None}
+            with naming(origin):
+                results = program.run(stage, dict(zip(names, given, strict=True)), targets, taken=(taken := Taken()))
+            if method := note():
+                method(taken, program.wanted, names)
+            return [[array.copy() for array in x] if isinstance(x, list) else x for x in results]
+
+        return run

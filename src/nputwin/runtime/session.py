@@ -23,13 +23,13 @@ from nputwin.locks import fork_safe_lock
 from nputwin.runtime.arrays import as_array, as_value, beside, checked_type, writable_in_place
 from nputwin.runtime.cache import Cache
 from nputwin.runtime.collector import collector_paused
-from nputwin.runtime.cpu.bound import LoadedPlan, NeedsGraph
+from nputwin.runtime.cpu.bound import NeedsGraph
 from nputwin.runtime.engine import StepSummary
-from nputwin.runtime.fast_path import FastPath, by_plan, call_key, naming
-from nputwin.runtime.saved.plans import Entry, Interface, Saved
+from nputwin.runtime.fast_path import FastPath, call_key, naming
+from nputwin.runtime.saved.plans import Interface, Saved
+from nputwin.runtime.saved.route import SavedStep
 
 if TYPE_CHECKING:
-    from nputwin.runtime.program import WholePlan
     from nputwin.runtime.runner import Runner
 
 
@@ -81,6 +81,7 @@ class InferenceSession:
         self._device, self._lock = device, fork_safe_lock()
         self._options = (engine, threads, strict, precision, keep, saturate, arithmetic, signature)
         self._fast_paths, self._loaded = Cache[object, FastPath](), cast("Runner | None", None)
+        self._was_served = False
         load_plugins(plugins)
         self._saved, self._origin = None, os.fspath(model) if isinstance(model, str | os.PathLike) else ""
         with collector_paused():
@@ -113,9 +114,10 @@ class InferenceSession:
         interface = Interface(
             [*graph.inputs.items()], required, [(x, types[x]) for x in graph.outputs], [inputs, outputs]
         )
-        are_tensors = all(x.dtype and x.shape is not None and not x.containers for x in graph.inputs.values())
-        if self._saved and are_tensors and runner.is_self_contained:
-            runner.on_first_plan = partial(_keep, self._saved, interface, graph.files)
+        are_tensors = all(x.dtype and not x.containers for x in graph.inputs.values())
+        # A saved plan that has served is not replaced, or a prompt's and a token's would take turns in every process.
+        if self._saved and not self._was_served and are_tensors and runner.is_self_contained:
+            runner.on_first_route = partial(_keep, self._saved, interface, graph.files)
         self._loaded, self._fast_paths = runner, runner.fast_paths
         return interface
 
@@ -142,20 +144,19 @@ class InferenceSession:
         """The outputs with their inferred types. What inference leaves open is taken from the file."""
         return [ValueInfo(*x) for x in copy.deepcopy(self._interface.descriptions[1])]
 
-    def _from_saved_plan(self, wanted: tuple[str, ...], arrays: dict[str, Array]) -> FastPath | None:
-        """If that holds for this run."""
+    def _from_saved_plan(self, wanted: tuple[str, ...], arrays: dict[str, Array]) -> list[Array]:
+        """It raises `NeedsGraph` unless that holds for this run."""
         with self._lock, naming(self._origin):
-            if not (self._saved and self._saved.interface) or (wanted, len(arrays)) != (
-                self._outputs,
-                len(self._required),
-            ):
-                return None
+            is_usual = wanted == self._outputs and sorted(arrays) == sorted(self._required)
+            if not (self._saved and self._saved.interface and is_usual):
+                raise NeedsGraph
             for name in self._required:
                 checked_type(arrays[name], self._inputs[name], f"input {name!r}")
-            if (found := self._saved.bind(arrays)) is None:
-                return None
-            key = call_key([*arrays.values()], wanted, *arrays)
-            return self._fast_paths.add(key, by_plan(*found, list(arrays), wanted, self._origin))
+            fast_path = self._saved.route.fast_path(arrays, wanted, self._origin)
+        results, self._was_served = fast_path([*arrays.values()]), True
+        if self._loaded is None and (key := call_key([*arrays.values()], wanted, *arrays)):
+            self._fast_paths.add(key, fast_path)
+        return results
 
     def run(
         self,
@@ -180,9 +181,9 @@ class InferenceSession:
                 except NeedsGraph:
                     self._fast_paths = self._runner.fast_paths
         wanted, arrays = self._wanted(output_names), self._arrays(input_feed)
-        if not out and self._loaded is None and (fast_path := self._from_saved_plan(wanted, arrays)):
+        if not out and self._loaded is None:
             with contextlib.suppress(NeedsGraph):
-                return fast_path([*arrays.values()])
+                return self._from_saved_plan(wanted, arrays)
         if not out:
             results = self._runner.run(wanted, arrays)
             return results if self._device == "cpu" else beside(results, arrays.values())
@@ -239,11 +240,9 @@ class InferenceSession:
         }
 
 
-def _keep(saved: Saved, interface: Interface, files: list[str], whole: "WholePlan", given: list[str]) -> None:
-    conditions, plan = whole.conditions, whole.executable
-    if isinstance(plan, LoadedPlan) and sorted(given) == sorted(interface.required):
-        entry = Entry(whole.read, whole.written, [*conditions.extents.items()], conditions.guards, plan.image)
-        saved.keep(interface, entry, files)
+def _keep(saved: Saved, interface: Interface, files: list[str], steps: list[SavedStep], given: list[str]) -> None:
+    if sorted(given) == sorted(interface.required):
+        saved.keep(interface, steps, files)
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -45,13 +45,13 @@ _TAKEN_FROM_THE_CPU = {
 
 
 @cache
-def _overload(name: str, overload: str) -> Any:
+def aten_overload(name: str, overload: str) -> Any:
     return getattr(getattr(aten, name), overload or "default")
 
 
 def _general_kernel(name: str, overload: str) -> Kernel:
     """For any operator: with lists, several results, a device to create on, random numbers, or tensors to write."""
-    operator = _overload(name, overload)
+    operator = aten_overload(name, overload)
     parameters = operator._schema.arguments
     names = [parameter.name for parameter in parameters]
     written = {parameter.name for parameter in parameters if parameter.alias_info and parameter.alias_info.is_write}
@@ -64,7 +64,7 @@ def _general_kernel(name: str, overload: str) -> Kernel:
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         targets: list[tuple[Tensor, Tensor]] = []
-        other = next((x for x in args if isinstance(x, Tensor)), 0)
+        given = args
 
         def moved(argument: str, item: Any) -> Any:
             if isinstance(item, Tensor):
@@ -81,6 +81,7 @@ def _general_kernel(name: str, overload: str) -> Kernel:
                 check_index(item)
                 return CPU
             if argument in only_tensors and isinstance(item, int | float | complex):  # the dispatcher unwrapped it
+                other = next((x for x in given if isinstance(x, Tensor)), 0)
                 return torch.tensor(item, dtype=torch.result_type(other, item), device=CPU)
             return item
 
@@ -143,7 +144,7 @@ def plain_aliases(items: Any) -> list[Any] | None:
 
 
 def _metadata_kernel(name: str, overload: str) -> Kernel:
-    run, keys = _overload(name, overload)._handle.redispatch_boxed, torch._C.DispatchKeySet(DispatchKey.CPU)
+    run, keys = aten_overload(name, overload)._handle.redispatch_boxed, torch._C.DispatchKeySet(DispatchKey.CPU)
     return lambda *args: run(keys, *args)
 
 

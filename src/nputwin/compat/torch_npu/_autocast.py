@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey
 
+from nputwin.compat.torch_npu._aten import aten_overload
+
 _KEY = torch._C.DispatchKeySet(DispatchKey.AutocastPrivateUse1)
 
 _LOW_PRECISION = """
@@ -56,7 +58,7 @@ def _kernel(full_name: str, policy: Policy) -> Callable[..., Any]:
     name, _, overload = full_name.partition(".")
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
-        operator = getattr(getattr(torch.ops.aten, name), overload or "default")
+        operator = aten_overload(name, overload)
         with torch._C._ExcludeDispatchKeyGuard(_KEY):
             if (dtype := policy(operator, args, kwargs)) is not None:
                 args = tuple(_cast(item, dtype) for item in args)

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch._C import DispatchKey
 
 from nputwin.compat.torch_npu._aliases import on_device, on_host
-from nputwin.compat.torch_npu._aten import Kernel, aten, kernel_for, plain_aliases
+from nputwin.compat.torch_npu._aten import Kernel, aten_overload, kernel_for, plain_aliases
 from nputwin.compat.torch_npu._placement import mixed_devices
 from nputwin.compat.torch_npu.npu.random import device_stream
 
@@ -71,7 +71,7 @@ def _without_gradients(name: str, overload: str) -> Kernel:
 
 def _autograd_kernel(full_name: str, whole: Kernel) -> Kernel:
     name, _, overload = full_name.partition(".")
-    operator, splits_alike = getattr(getattr(aten, name), overload or "default"), full_name in _SPLIT_ALIKE
+    operator, splits_alike = aten_overload(name, overload), full_name in _SPLIT_ALIKE
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         if keys.raw_repr() & _TRACERS:  # a tracer wants the parts

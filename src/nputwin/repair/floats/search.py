@@ -102,7 +102,7 @@ class FloatSearch(Search):
             node = self._model.graph.node[place]
             name, reason = node.name or node.output[0], reasons.get(place, "it moves a wide result")
             repair.kept.append(Layer(name, node.op_type, self._modules.get(name, ""), reason))
-        repair.rescaled = self._rescaled
+        repair.rescaled, repair.added = self._rescaled, {x.node for x in repair.kept} - self._modules.keys()
 
 
 def _rescale(

@@ -12,7 +12,9 @@ import numpy as np
 from nputwin.errors import Error
 from nputwin.formats.dtypes import Array
 from nputwin.graph.bindings import Bindings, Formulas
+from nputwin.graph.core import Node
 from nputwin.graph.limits import require_memory
+from nputwin.graph.types import TensorType
 from nputwin.jit.compiler import load
 from nputwin.jit.pool import Stretch, shared_pool
 from nputwin.jit.scheduler import Job, Step
@@ -59,11 +61,22 @@ class LoadedPlan:
     def error(self, fault: int, found: int, bindings: Bindings) -> Error:
         return NeedsGraph()
 
-    def evaluate(self, number: int, operands: list[Array], bindings: Bindings) -> list[Array]:
-        raise NeedsGraph
+    def evaluate(self, step: HostStep, operands: list[Array], bindings: Bindings) -> list[Array]:
+        from nputwin.ops.core import evaluate  # most images have no such step
+
+        attributes = {name: _with_tuples(item) for name, item in step.attributes.items()}
+        node = Node(step.op, (), attributes, None, [TensorType(x.dtype, tuple(x.shape)) for x in step.results])
+        try:
+            return evaluate(node, operands, bindings)
+        except Error:
+            raise NeedsGraph from None
 
     def summaries(self, bindings: Bindings) -> list[StepSummary]:
         raise NeedsGraph
+
+
+def _with_tuples(item: Any) -> Any:
+    return tuple(map(_with_tuples, item)) if isinstance(item, list) else item
 
 
 def _in_lines(size_bytes: int) -> int:
@@ -180,7 +193,7 @@ class BoundPlan:
             except Error as error:
                 raise error._at("" if str(error).startswith(step.source) else step.source) from error.__cause__
         else:
-            for place, result in zip(results, self._loaded.evaluate(step.number, operands, bindings), strict=True):
+            for place, result in zip(results, self._loaded.evaluate(step, operands, bindings), strict=True):
                 place[...] = result
 
     def summaries(self) -> list[StepSummary]:

@@ -118,9 +118,11 @@ class LinkedPlan(LoadedPlan):
             return View(self._buffers[layout.buffer or value], *value.type, layout.offset, layout.strides)
 
         node = step.node
-        attributes = {name: x for name, x in node.attributes.items() if body and name != "body"}
+        attributes = {name: x for name, x in node.attributes.items() if name != "body"}
         operands, results = list(map(view, node.inputs, step.operands)), [view(x, dense(x)) for x in node.outputs]
-        return HostStep(number, str(node.source or ""), operands, results, body.image if body else None, attributes)
+        return HostStep(
+            number, node.op, str(node.source or ""), operands, results, body.image if body else None, attributes
+        )
 
     def _table(self, launches: Sequence[Launch], engine: CompiledEngine) -> tuple[list[Dim], Array, dict[str, bytes]]:
         """The distinct words, the table as indices into those and the routines, and the routines' code."""
@@ -144,8 +146,8 @@ class LinkedPlan(LoadedPlan):
     def error(self, fault: int, found: int, bindings: Bindings) -> Error:
         return self._faults[fault - 1].describe(found, bindings)
 
-    def evaluate(self, number: int, operands: list[Array], bindings: Bindings) -> list[Array]:
-        return evaluate(self.plan.steps[number].nodes[0], operands, bindings)
+    def evaluate(self, step: HostStep, operands: list[Array], bindings: Bindings) -> list[Array]:
+        return evaluate(self.plan.steps[step.number].nodes[0], operands, bindings)
 
     def summaries(self, bindings: Bindings) -> list[StepSummary]:
         """A loop's line follows those of its body."""

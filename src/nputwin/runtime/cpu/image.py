@@ -20,9 +20,10 @@ class View:
 
 @dataclass
 class HostStep:
-    """What Python starts: a loop's body with the loop's attributes, or else the plan's step of this number in NumPy."""
+    """What Python starts: a loop's body, or else a core operator in NumPy. `number` is its place in the plan."""
 
     number: int
+    op: str
     source: str
     operands: list[View]
     results: list[View]
@@ -47,7 +48,3 @@ class Image:
     """Indices into `words`: a row for each kernel step, and then all the tiling data."""
     codes: list[tuple[str, Array]]
     """Each routine's key and object code. Their addresses follow `words`."""
-
-    @property
-    def needs_graph(self) -> bool:
-        return any(step.body is None or step.body.needs_graph for step in self.steps if isinstance(step, HostStep))

@@ -1,8 +1,8 @@
 """Plain data as JSON, with its arrays beside it. Only the listed classes can be made from it."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import is_dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,9 @@ from nputwin.formats.dtypes import BY_NAME, Array, DType
 from nputwin.graph.dims import Atom, Expression
 
 
-def encode(item: object) -> tuple[bytes, list[Array]]:
-    """An atom is written out where it is first met, and by its number from then on."""
-    arrays, numbers = list[Array](), dict[str, int]()
+def encode(item: object, classes: Collection[type]) -> tuple[bytes, list[Array]]:
+    """It raises TypeError for what is not plain. An atom or an array is written out once, and has a number."""
+    arrays, numbers = dict[int, tuple[int, Array]](), dict[str, int]()
 
     def atom(x: Atom) -> Any:
         if x.key not in numbers:
@@ -25,17 +25,24 @@ def encode(item: object) -> tuple[bytes, list[Array]]:
     def plain(x: Any) -> dict[str, Any]:
         if isinstance(x, Expression):
             return {"": "sum", "terms": [[n, *(atom(x.atoms[key]) for key in keys)] for keys, n in x.terms.items()]}
-        if isinstance(x, np.ndarray):
-            arrays.append(np.ascontiguousarray(x).reshape(-1).view(np.uint8))
-            return {"": "array", "number": len(arrays) - 1, "is_table": x.dtype == np.int64}
-        assert isinstance(x, DType) or is_dataclass(x), x
-        return {"": "dtype", "name": x.name} if isinstance(x, DType) else {"": type(x).__name__, **vars(x)}
+        if isinstance(x, np.ndarray) and not x.dtype.hasobject:
+            number, _ = arrays.setdefault(id(x), (len(arrays), x))
+            dtype = x.dtype.str if x.dtype.isbuiltin == 1 else f"V{x.itemsize}"
+            return {"": "array", "number": number, "dtype": dtype, "shape": x.shape}
+        if isinstance(x, DType):
+            return {"": "dtype", "name": x.name}
+        if isinstance(x, bytes):
+            return {"": "bytes", "digits": x.hex()}
+        if type(x) not in classes:
+            raise TypeError(f"a {type(x).__name__} is not plain data")
+        return {"": type(x).__name__} | {field.name: getattr(x, field.name) for field in fields(x)}
 
-    return json.dumps(item, default=plain).encode(), arrays
+    text = json.dumps(item, default=plain).encode()
+    return text, [np.ascontiguousarray(x).reshape(-1).view(np.uint8) for _, x in arrays.values()]
 
 
 def decode(text: bytes, arrays: Sequence[Array], classes: Iterable[type]) -> Any:
-    """Tuples come back as lists, and arrays as vectors of bytes, or of int64 if they were such."""
+    """Tuples come back as lists, and elements of a type that NumPy itself lacks as void bytes."""
     atoms: list[Atom] = []
 
     def atom(parts: list[Any]) -> int:
@@ -48,5 +55,6 @@ def decode(text: bytes, arrays: Sequence[Array], classes: Iterable[type]) -> Any
 
     makers: dict[str, Any] = {kind.__name__: kind for kind in classes} | {"atom": atom, "sum": sum_}
     makers["dtype"] = lambda name: BY_NAME[name]
-    makers["array"] = lambda number, is_table: arrays[number].view(np.int64) if is_table else arrays[number]
-    return json.loads(text, object_hook=lambda fields: makers[fields.pop("")](**fields) if "" in fields else fields)
+    makers["array"] = lambda number, dtype, shape: arrays[number].view(dtype).reshape(shape)
+    makers["bytes"] = lambda digits: bytes.fromhex(digits)
+    return json.loads(text, object_hook=lambda parts: makers[parts.pop("")](**parts) if "" in parts else parts)

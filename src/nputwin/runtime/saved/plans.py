@@ -1,4 +1,4 @@
-"""A session's first plan, under a digest of the model, the options, the plug-ins, the processor and our own code.
+"""A first run's plans, under a digest of the model, the options, the plug-ins, the processor and our own code.
 
 A session that starts from one reads its model only if it is asked for more. By then the user's file may have changed
 or gone, so the plan's file ends with a copy of it.
@@ -11,7 +11,7 @@ import sys
 import tempfile
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
@@ -24,14 +24,15 @@ import xxhash
 
 from nputwin.errors import InvalidInput
 from nputwin.formats.dtypes import Array
-from nputwin.graph.bindings import Bindings, Guard
+from nputwin.graph.conditions import Conditions
+from nputwin.graph.source import SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.jit.cache import UNUSABLE
 from nputwin.jit.target import host_target
-from nputwin.runtime.cpu.bound import BoundPlan, LoadedPlan, Memory
 from nputwin.runtime.cpu.image import HostStep, Image, View
 from nputwin.runtime.saved import store
 from nputwin.runtime.saved.encoding import decode, encode
+from nputwin.runtime.saved.route import Route, SavedNode, SavedSegment, SavedStep
 
 SETTLED_SECONDS = 1.0
 """A file that changed later than this before it was read may have changed meanwhile, and is likely a passing one."""
@@ -48,15 +49,7 @@ class Interface:
     """What `get_inputs` and `get_outputs` give."""
 
 
-@dataclass
-class Entry:
-    """A plan that is all there is to a run, and the conditions under which it holds."""
-
-    read: list[str]
-    written: list[str]
-    extents: list[tuple[str, tuple[int, int]]]
-    guards: list[Guard]
-    image: Image
+_CLASSES = (Interface, SavedSegment, SavedNode, SourceNode, Conditions, Image, HostStep, View)
 
 
 @cache
@@ -93,30 +86,23 @@ class Saved:
         if not self._are_unchanged(others):
             return
         text, *arrays = (reader.section() for _ in range(1 + count))
-        interface, self._entry = decode(text.tobytes(), arrays, (Interface, Entry, Image, HostStep, View))
+        interface, steps = decode(text.tobytes(), arrays, _CLASSES)
         for types in (interface.inputs, interface.outputs):
             types[:] = [
                 (name, PartialType(x, None if shape is None else tuple(shape))) for name, (x, shape, _) in types
             ]
-        self._files, self._plan = [*self._files, *others], LoadedPlan(self._entry.image, Memory(self._threads))
+        self._files, self.route = [*self._files, *others], Route(steps, self._threads)
         self.interface = interface
 
     def _are_unchanged(self, files: Sequence[tuple[str, str]]) -> bool:
         paths = [self.path.parent / name for name, _ in files]
         return all(x.is_file() and store.digest_of(x) == digest for x, (_, digest) in zip(paths, files, strict=True))
 
-    def bind(self, arrays: Mapping[str, Array]) -> tuple[BoundPlan, list[str], list[str]] | None:
-        """The plan with the names of its inputs and outputs, if it holds for these, which suit the declared types."""
-        entry, inputs = self._entry, [arrays[name] for name in self._entry.read]
-        bindings = Bindings({name: inputs[position].shape[axis] for name, (position, axis) in entry.extents})
-        holds = all(Guard(*guard).holds(bindings) for guard in entry.guards)
-        return (self._plan.bind(bindings), entry.read, entry.written) if holds else None
-
     @contextmanager
     def original(self) -> Iterator[Path]:
         """The model as it was when the session began. The plan is let go."""
         self.interface = None
-        del self._plan, self._entry
+        del self.route
         if self._are_unchanged(self._files):
             yield self.path
             return
@@ -129,7 +115,7 @@ class Saved:
                     raise InvalidInput(f"{self.path}: has changed since it was loaded; load it again") from None
             yield Path(folder, self._files[0][0])
 
-    def keep(self, interface: Interface, entry: Entry, others: Sequence[str]) -> None:
+    def keep(self, interface: Interface, steps: Sequence[SavedStep], others: Sequence[str]) -> None:
         """`others` are the files beside the model that it read."""
         paths = [self.path, *(self.path.parent / name for name in others)]
 
@@ -143,8 +129,8 @@ class Saved:
             if not have_settled():
                 raise store.Damaged
 
-        with suppress(OSError):
+        with suppress(OSError, TypeError):  # the second for an attribute that is not plain data
             size_bytes = sum(x.stat().st_size for x in paths)
-            if have_settled() and not entry.image.needs_graph and not any(".." in Path(x).parts for x in others):
-                text, arrays = encode([interface, entry])
+            if have_settled() and not any(".." in Path(x).parts for x in others):
+                text, arrays = encode([interface, steps], _CLASSES)
                 store.write(self._key, sections(text, arrays), size_bytes + sum(x.nbytes for x in arrays))

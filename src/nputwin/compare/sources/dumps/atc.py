@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from nputwin.compare.sources.dumps.device import format_name
 from nputwin.compare.sources.dumps.layouts import Layout
-from nputwin.compare.sources.dumps.names import Names, as_on_device, atc_name, unique_by
+from nputwin.compare.sources.dumps.names import Names, as_on_device, unique_by
 from nputwin.compare.sources.dumps.stored import read_json
 from nputwin.errors import InvalidInput
 
@@ -112,7 +112,7 @@ class AtcGraph:
         self._readers: dict[str, set[str]] = {name: {""} for name in names.graph.outputs}
         for node in names.graph.nodes:
             for name in node.reads:
-                self._readers.setdefault(name, set()).add(atc_name(node) or node.label)
+                self._readers.setdefault(name, set()).add(node.atc_name or node.label)
 
         operators = self._operators.values()
         kernels = [op for op in operators if op.kind not in _CONSTANTS]

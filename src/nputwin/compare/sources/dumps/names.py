@@ -14,11 +14,6 @@ def as_on_device(name: str) -> str:
     return re.sub(r"[./\\ ]", "_", name)
 
 
-def atc_name(node: SourceNode) -> str:
-    """ATC calls a node that has no name by its type and its place among such nodes."""
-    return node.name or (f"{node.op_type}_{node.ordinals[0]}" if node.ordinals else "")
-
-
 def _msprobe_name(node: SourceNode) -> str:
     """Unlike ATC, msprobe's golden run counts the named nodes too."""
     return node.name or (f"{node.op_type}_{node.ordinals[1]}" if node.ordinals else node.label)
@@ -48,7 +43,7 @@ class Names:
         # To ATC an input is an operator too. ONNX lets nodes share a name, which then tells nothing.
         self._outputs: dict[str, tuple[str, ...]] = {}
         for node in graph.nodes:
-            name = atc_name(node) or node.label
+            name = node.atc_name or node.label
             self._outputs[name] = () if name in self._outputs else node.outputs
         self._outputs = {node.label: node.outputs for node in graph.nodes if not node.name} | self._outputs
         golden = {_msprobe_name(node): node for node in graph.nodes}
