@@ -50,7 +50,8 @@ class Input(Tensor):
     __slots__ = ("declared",)
 
     def __init__(self, x: Tensor, declared: Declared) -> None:
-        self.value, self.declared = x.value, declared
+        super().__init__(x.value)
+        self.declared = declared
 
     @property
     def scale(self) -> np.float32:
