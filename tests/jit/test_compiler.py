@@ -61,3 +61,27 @@ def test_an_unknown_target_is_refused_by_name(monkeypatch):
     monkeypatch.setenv("NPUTWIN_TARGET", "z80")
     with refusal(nputwin.InvalidInput, "NPUTWIN_TARGET", "'z80'", "x86-64-v2"):
         host_target()
+
+
+FORKING = """
+import os, sys, numpy as np, nputwin
+from nputwin.formats import dtypes
+from nputwin.jit import compiler
+from nputwin.jit.target import host_target
+from nputwin.kernels.gemm.micro import Multiply, register_block
+
+interval, target, types = sys.getswitchinterval(), host_target(), (dtypes.float32, dtypes.float64, dtypes.int32)
+routines = [Multiply(x, x, x, True, "packed", register_block(target, x)) for x in types]
+keys = [compiler.start_compiling(routine, target) for routine in routines]
+child = os.fork()
+assert all(map(compiler.finished_code, keys))
+assert nputwin.sip.sdot(np.float32([1, 2]), np.float32([1, 2])) == 5 and sys.getswitchinterval() == interval
+sys.exit(child and os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_kernels_are_being_compiled_finishes_them(tmp_path):
+    environment = os.environ | {"NPUTWIN_CACHE_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", FORKING], env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr

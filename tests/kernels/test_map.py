@@ -107,3 +107,13 @@ def test_a_result_too_large_for_the_caches_is_whole_at_any_alignment(offset):
     session.run(None, {"x": x}, out={"y": memory[offset : offset + x.size]})
     assert_same_bits(memory[offset : offset + x.size], -x)
     assert np.isnan(memory).sum() == 5
+
+
+def test_repeated_layers_keep_their_own_numbers_and_operands(engine):
+    """Their groups are tiled once. They differ only in a zero's sign, or in the order of their buffers."""
+    text = """(float[4] a, float[4] b) => (p, q, r, s) {
+        p = LeakyRelu<alpha = 0.0>(a)  q = LeakyRelu<alpha = -0.0>(b)  r = Sub(a, b)  s = Sub(b, a) }"""
+    a, b = np.float32([[-1, 2, -3, 4], [-5, -6, 7, 8]])
+    found = nputwin.InferenceSession(parse(text), engine=engine).run(None, {"a": a, "b": b})
+    expected = [np.where(a < 0, a * 0.0, a), np.where(b < 0, b * -0.0, b), a - b, b - a]
+    assert [x.tobytes() for x in found] == [x.tobytes() for x in expected]

@@ -4,11 +4,11 @@ import contextlib
 import gc
 import itertools
 import sys
+from functools import cache
 
 import numpy as np
 
 import nputwin
-from nputwin.graph import dims
 from tests.support import parse
 
 WEIGHTS = np.random.default_rng(0).standard_normal((8, 8), np.float32)
@@ -86,9 +86,10 @@ SLACK_BLOCKS = 1_000
 
 def blocks():
     """Python's live objects, which show a leak even while it fits in pages that the process already has."""
-    for function in vars(dims).values():  # these caches are bounded, but take thousands of runs to fill
-        if hasattr(function, "cache_clear"):
-            function.cache_clear()
+    for module in [x for name, x in sys.modules.items() if name.startswith("nputwin.")]:
+        for function in vars(module).values():  # these caches are bounded, but take thousands of runs to fill
+            if isinstance(function, type(cache(id))) and function.cache_info().maxsize:
+                function.cache_clear()
     (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
     return sys.getallocatedblocks()
 

@@ -33,6 +33,12 @@ def test_the_number_of_calls_is_linear_in_the_number_of_nodes(form):
     assert calls(large) < 1.15 * 8 * calls(small)
 
 
+def test_a_long_chain_of_views_is_not_walked_again_for_each():
+    small, large = model_of("views", 300), model_of("views", 2_400)
+    first_result(small)
+    assert calls(large) < 1.15 * 8 * calls(small)
+
+
 @pytest.mark.parametrize("form", ["chain", "views"])
 def test_a_graph_deeper_than_pythons_stack_runs(form, engine):
     model = model_of(form, 1_200)

@@ -159,6 +159,7 @@ def calls_until_interrupted(function, moment):
 
 
 def test_ctrl_c_during_the_first_run_leaves_a_session_that_works(expected):
+    results(nputwin.InferenceSession(MODEL, threads=2))  # a process's first plan takes more calls than later ones
     session = nputwin.InferenceSession(MODEL, threads=2)
     total = calls_until_interrupted(lambda: results(session), None)
     for moment in np.linspace(1, 0.8 * total, 25, dtype=int).tolist():

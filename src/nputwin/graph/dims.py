@@ -38,6 +38,10 @@ class Atom(NamedTuple):
 _Terms: TypeAlias = dict[tuple[str, ...], int]
 
 
+def _by_degree(term: tuple[tuple[str, ...], int]) -> tuple[int, tuple[str, ...]]:
+    return -len(term[0]), term[0]
+
+
 class Expression:
     """A sum of products of atoms, never a plain number. Equal ones are one object, so they hash as fast as numbers."""
 
@@ -48,7 +52,7 @@ class Expression:
 
     def __new__(cls, terms: _Terms, atoms: Mapping[str, Atom]) -> Expression:
         self = super().__new__(cls)
-        self.terms = dict(sorted(terms.items(), key=lambda term: (-len(term[0]), term[0])))
+        self.terms = dict(sorted(terms.items(), key=_by_degree) if len(terms) > 1 else terms)
         self.atoms = {key: atoms[key] for factors in terms for key in factors}
         self.key = "+".join([f"{coefficient}{''.join(factors)}" for factors, coefficient in self.terms.items()])
         with _interning:

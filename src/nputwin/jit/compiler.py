@@ -21,7 +21,7 @@ from nputwin.jit.target import Target
 
 
 class Routine(Protocol):
-    """An immutable description whose `repr` holds everything that its code depends on."""
+    """An immutable description. Its `repr` and its equality cover everything that its code depends on."""
 
     def emit(self, target: Target) -> Function: ...
 
@@ -48,6 +48,7 @@ class _Job:
             return self._code
 
 
+_keys: dict[tuple[Routine, Target], str] = {}
 _loaded: dict[str, Any] = {}
 _codes: dict[str, bytes] = {}
 _jobs: dict[str, _Job] = {}
@@ -89,7 +90,9 @@ def load(key: str, code: bytes) -> int:
 
 def start_compiling(routine: Routine, target: Target) -> str:
     """The key of its code. Unless that is cached, other threads compile it while the caller goes on."""
-    key = hashlib.sha256(f"{_generator_version()} {target} {routine!r}".encode()).hexdigest()[:40]
+    if (key := _keys.get((routine, target))) is None:
+        text = f"{_generator_version()} {target} {routine!r}"
+        key = _keys[routine, target] = hashlib.sha256(text.encode()).hexdigest()[:40]
     with _lock:
         if key in _codes or key in _jobs:
             return key
@@ -105,6 +108,11 @@ def start_compiling(routine: Routine, target: Target) -> str:
                 (helper := threading.Thread(target=_compile_waiting, name="nputwin-llvm")).start()
                 _helpers.append(helper)
     return key
+
+
+def adopt(routine: Routine, target: Target, key: str, code: bytes) -> None:
+    """Take code that this same version compiled in another process. Its key then need not be worked out."""
+    _codes[key], _keys[routine, target] = code, key
 
 
 def finished_code(key: str) -> bytes:
@@ -129,8 +137,8 @@ def _compile_waiting() -> None:
 def helpers_served_promptly() -> Iterator[None]:
     """For busy Python code. A helper needs the GIL between its calls of LLVM, and would wait 5 ms for each."""
     usual = sys.getswitchinterval()
-    sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
     try:
+        sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
         yield
     finally:
         if usual > 2 * _SWITCH_SECONDS:  # or else another thread will put it back

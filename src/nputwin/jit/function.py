@@ -126,8 +126,11 @@ class Function:
             builder.branch((following < stop).ir, body, end, end)
 
     def _opaque(self, counter: Vector) -> Vector:
-        """The same number. LLVM would spend a quarter of its time on rewriting the addresses that follow a counter."""
-        if not self.target.is_x86:  # whose addresses take a base and a scaled counter as they are
+        """The same number, hidden from LLVM's strength reduction, which takes a quarter of its time.
+
+        x86 gains nothing from that pass, since its addresses take a base and a scaled counter as they are.
+        """
+        if not self.target.is_x86:
             return counter
         text = f'call i64 asm "", "=r,0"({counter.ir.typed}) memory(none) nounwind'
         return counter.like(self.builder.instruction("i64", text))

@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from nputwin.formats import dtypes
+from nputwin.jit.compiler import Routine
 from nputwin.jit.function import Function
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
@@ -206,3 +207,6 @@ class Worker:
                 idle.value = f.constant(0)
         f.finish(0)
         return f
+
+
+SCHEDULER: tuple[Routine, ...] = (Caller(), Worker())

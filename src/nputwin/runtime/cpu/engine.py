@@ -12,7 +12,7 @@ from nputwin.graph.bindings import Bindings
 from nputwin.graph.core import Graph, Value
 from nputwin.graph.dims import Dim
 from nputwin.jit.compiler import Routine, finished_code, helpers_served_promptly, start_compiling
-from nputwin.jit.scheduler import Caller, Step, Worker
+from nputwin.jit.scheduler import SCHEDULER, Step
 from nputwin.jit.target import host_target
 from nputwin.kernels import cpu_kernels, likely_routines
 from nputwin.kernels.family import Callee, Fault, Launch, Machine, PackedWeights, Tiling
@@ -36,33 +36,33 @@ class CompiledEngine:
 
     def __init__(self, threads: int, strict: bool, runs_once: bool = False) -> None:
         self.machine, self._strict = Machine(host_target(), threads), strict
-        self.memory, self._keys = Memory(threads), dict[Routine, str]()
+        self.memory = Memory(threads)
         self._kernels, self._folded = cpu_kernels(strict, runs_once), WeakValueDictionary[object, Value]()
 
     def prepare(self, graph: Graph) -> Executable:
         if interpreter := interpreter_for_strings(graph):
             return interpreter
         with our_fault("planning"), helpers_served_promptly():
-            for routine in [*likely_routines(graph, self.machine.target), Caller(), Worker()]:
-                self.key_of(routine)
-            return self._link(
-                optimise(
-                    graph,
-                    CPU,
-                    self._strict,
-                    folded=self._folded,
-                    compute=self._compute,
-                    byte_input=self.machine.target.byte_input,
-                    largest_byte_weight=self.machine.target.largest_byte_weight,
-                    takes_whole=self._kernels.takes_whole,
-                )
+            target = self.machine.target
+            early = list(map(self.key_of, [*likely_routines(graph, target), *SCHEDULER]))
+            optimised = optimise(
+                graph,
+                CPU,
+                self._strict,
+                folded=self._folded,
+                compute=self._compute,
+                byte_input=target.byte_input,
+                largest_byte_weight=target.largest_byte_weight,
+                takes_whole=self._kernels.takes_whole,
             )
+            linked = self._link(optimised)
+            for key in early:  # one that was not needed is cached too, or each process would start it again
+                finished_code(key)
+            return linked
 
     def key_of(self, routine: Routine) -> str:
         """The name of its code, which is being compiled from now on if need be."""
-        if (key := self._keys.get(routine)) is None:
-            key = self._keys[routine] = start_compiling(routine, self.machine.target)
-        return key
+        return start_compiling(routine, self.machine.target)
 
     def _link(self, graph: Graph, is_body: bool = False) -> "LinkedPlan":
         plan = make_plan(graph, self._kernels, self.machine, self.key_of)

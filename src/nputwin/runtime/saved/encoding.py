@@ -6,25 +6,38 @@ from dataclasses import fields
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from nputwin.formats.dtypes import BY_NAME, Array, DType
-from nputwin.graph.dims import Atom, Expression
+from nputwin.graph.dims import Atom, Expression, symbol
+
+_LONGEST_NAME = 100
 
 
 def encode(item: object, classes: Collection[type]) -> tuple[bytes, list[Array]]:
-    """It raises TypeError for what is not plain. An atom or an array is written out once, and has a number."""
-    arrays, numbers = dict[int, tuple[int, Array]](), dict[str, int]()
+    """It raises TypeError for what is not plain. Each array, atom and expression is written once, and has a number."""
+    arrays, numbers, formulas = dict[int, tuple[int, Array]](), dict[object, int](), list[Any]()
 
-    def atom(x: Atom) -> Any:
-        if x.key not in numbers:
-            arguments = [y if isinstance(y, int) else plain(y) for y in x.arguments]
-            numbers[x.key] = len(numbers)
-            return {"": "atom", "parts": [*x[:-1], arguments]}
-        return numbers[x.key]
+    def numbered(key: object, parts: list[Any]) -> int:
+        numbers[key] = len(formulas)
+        formulas.append(parts)
+        return numbers[key]
+
+    def atom(x: Atom) -> int:
+        if x.key in numbers:
+            return numbers[x.key]
+        arguments = [y if isinstance(y, int) else [expression(y)] for y in x.arguments]
+        name = x.name if len(x.name) <= _LONGEST_NAME or not arguments else f"{x.function}(...)"
+        return numbered(x.key, [name, x.may_be_negative, x.function, arguments])
+
+    def expression(x: Expression) -> int:
+        if x in numbers:
+            return numbers[x]
+        return numbered(x, [[count, *(atom(x.atoms[key]) for key in keys)] for keys, count in x.terms.items()])
 
     def plain(x: Any) -> dict[str, Any]:
         if isinstance(x, Expression):
-            return {"": "sum", "terms": [[n, *(atom(x.atoms[key]) for key in keys)] for keys, n in x.terms.items()]}
+            return {"": "formula", "number": expression(x)}
         if isinstance(x, np.ndarray) and not x.dtype.hasobject:
             number, _ = arrays.setdefault(id(x), (len(arrays), x))
             dtype = x.dtype.str if x.dtype.isbuiltin == 1 else f"V{x.itemsize}"
@@ -37,24 +50,32 @@ def encode(item: object, classes: Collection[type]) -> tuple[bytes, list[Array]]
             raise TypeError(f"a {type(x).__name__} is not plain data")
         return {"": type(x).__name__} | {field.name: getattr(x, field.name) for field in fields(x)}
 
-    text = json.dumps(item, default=plain).encode()
+    body = json.dumps(item, default=plain)
+    text = f"{json.dumps(formulas)}\n{body}".encode()
     return text, [np.ascontiguousarray(x).reshape(-1).view(np.uint8) for _, x in arrays.values()]
 
 
 def decode(text: bytes, arrays: Sequence[Array], classes: Iterable[type]) -> Any:
     """Tuples come back as lists, and elements of a type that NumPy itself lacks as void bytes."""
-    atoms: list[Atom] = []
-
-    def atom(parts: list[Any]) -> int:
-        atoms.append(Atom(*parts[:-1], tuple(parts[-1])))  # type: ignore[call-arg]
-        return len(atoms) - 1
-
-    def sum_(terms: list[list[int]]) -> Expression:
-        used = {atoms[n].key: atoms[n] for term in terms for n in term[1:]}
-        return Expression({tuple(atoms[n].key for n in factors): count for count, *factors in terms}, used)
-
-    makers: dict[str, Any] = {kind.__name__: kind for kind in classes} | {"atom": atom, "sum": sum_}
+    head, _, body = text.partition(b"\n")
+    formulas = _formulas(json.loads(head), xxhash.xxh3_64_hexdigest(head))
+    makers: dict[str, Any] = {kind.__name__: kind for kind in classes} | {"formula": lambda number: formulas[number]}
     makers["dtype"] = lambda name: BY_NAME[name]
     makers["array"] = lambda number, dtype, shape: arrays[number].view(dtype).reshape(shape)
     makers["bytes"] = lambda digits: bytes.fromhex(digits)
-    return json.loads(text, object_hook=lambda parts: makers[parts.pop("")](**parts) if "" in parts else parts)
+    return json.loads(body, object_hook=lambda parts: makers[parts.pop("")](**parts) if "" in parts else parts)
+
+
+def _formulas(entries: list[list[Any]], prefix: str) -> list[Any]:
+    """They serve only to be evaluated, so a function's key is its number and not its whole text, which may be long."""
+    made: list[Any] = []
+    for parts in entries:
+        if not isinstance(parts[0], str):
+            atoms = {made[n].key: made[n] for term in parts for n in term[1:]}
+            made.append(Expression({tuple([made[n].key for n in term[1:]]): term[0] for term in parts}, atoms))
+        elif parts[-1]:
+            arguments = tuple([x if isinstance(x, int) else made[x[0]] for x in parts[-1]])
+            made.append(Atom(f"[{prefix}.{len(made)}]", parts[0], parts[1], parts[2], arguments))
+        else:
+            made += symbol(*parts[:2]).atoms.values()
+    return made

@@ -28,6 +28,8 @@ from nputwin.graph.conditions import Conditions
 from nputwin.graph.source import SourceNode
 from nputwin.graph.types import PartialType
 from nputwin.jit.cache import UNUSABLE
+from nputwin.jit.compiler import adopt, finished_code, start_compiling
+from nputwin.jit.scheduler import SCHEDULER
 from nputwin.jit.target import host_target
 from nputwin.runtime.cpu.image import HostStep, Image, View
 from nputwin.runtime.saved import store
@@ -36,6 +38,8 @@ from nputwin.runtime.saved.route import Route, SavedNode, SavedSegment, SavedSte
 
 SETTLED_SECONDS = 1.0
 """A file that changed later than this before it was read may have changed meanwhile, and is likely a passing one."""
+_LAYERS_ABOVE = ("cli", "compare", "compat", "datasets", "export", "msprobe", "nnrt", "npu", "repair", "sip", "tosa")
+"""The runtime imports none of them, so they shape no plan."""
 
 
 @dataclass
@@ -55,13 +59,14 @@ _CLASSES = (Interface, SavedSegment, SavedNode, SourceNode, Conditions, Image, H
 @cache
 def _version() -> str:
     """Our files are known by their sizes and dates, as Python knows them."""
-    folders, found = [os.fspath(Path(__file__).parents[2])], []
+    package = Path(__file__).parents[2]
+    folders, found, above = [os.fspath(package)], [], {os.fspath(package / name) for name in _LAYERS_ABOVE}
     while folders:
         with os.scandir(folders.pop()) as entries:
             for entry in entries:
                 if entry.name.endswith(".py"):
                     found.append((entry.path, entry.stat().st_size, entry.stat().st_mtime_ns))
-                elif entry.is_dir() and entry.name != "__pycache__":
+                elif entry.is_dir() and entry.path not in above and entry.name != "__pycache__":
                     folders.append(entry.path)
     return xxhash.xxh3_128_hexdigest(repr((sorted(found), sys.version, np.__version__, llvmlite.__version__)).encode())
 
@@ -86,7 +91,9 @@ class Saved:
         if not self._are_unchanged(others):
             return
         text, *arrays = (reader.section() for _ in range(1 + count))
-        interface, steps = decode(text.tobytes(), arrays, _CLASSES)
+        interface, steps, scheduler = decode(text.tobytes(), arrays, _CLASSES)
+        for routine, (key, code) in zip(SCHEDULER, scheduler, strict=True):
+            adopt(routine, host_target(), key, code)
         for types in (interface.inputs, interface.outputs):
             types[:] = [
                 (name, PartialType(x, None if shape is None else tuple(shape))) for name, (x, shape, _) in types
@@ -132,5 +139,6 @@ class Saved:
         with suppress(OSError, TypeError):  # the second for an attribute that is not plain data
             size_bytes = sum(x.stat().st_size for x in paths)
             if have_settled() and not any(".." in Path(x).parts for x in others):
-                text, arrays = encode([interface, steps], _CLASSES)
+                keys = [start_compiling(routine, host_target()) for routine in SCHEDULER]
+                text, arrays = encode([interface, steps, [(key, finished_code(key)) for key in keys]], _CLASSES)
                 store.write(self._key, sections(text, arrays), size_bytes + sum(x.nbytes for x in arrays))
