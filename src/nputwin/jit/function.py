@@ -60,6 +60,9 @@ class Function:
     """Whether every whole, dense strip starts on a multiple of its size in bytes."""
 
     calling_convention = "ccc"
+    hides_counters = False
+    """From LLVM's strength reduction, which takes a quarter of its time. A formula's loops are as fast without it on
+    x86, whose addresses take a base and a scaled counter. A matmul's are not."""
 
     def __init__(self, target: Target, arguments: int | list[str], result: str = "i64") -> None:
         self.target, self.builder, self._result = target, Builder(), result
@@ -109,8 +112,8 @@ class Function:
         builder.jump(loop.head, loop.exit)
 
     @contextmanager
-    def loop(self, start: Index, stop: Index, step: Index = 1, is_hot: bool = False) -> Iterator[Vector]:
-        """`for i in range(start, stop, step)`, with a positive step. In one that `is_hot`, every instruction counts."""
+    def loop(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Vector]:
+        """`for i in range(start, stop, step)`, with a positive step."""
         builder, (start, stop, step) = self.builder, map(self.index, (start, stop, step))
         if 0 < ((stop - start).ir.number or 0) <= (step.ir.number or 0):
             yield start
@@ -119,19 +122,13 @@ class Function:
         builder.branch((start < stop).ir, body, end, body)
         with builder.scope(preheader):
             position = start.like(builder.register("i64"))
-            yield position if is_hot else self._opaque(position)
+            yield self._opaque(position) if self.hides_counters and self.target.is_x86 else position
             following = start.like(builder.instruction("i64", f"add nsw {position.ir.typed}, {step.ir.name}"))
             incoming = f"[{start.ir.name}, %{preheader.label}], [{following.ir.name}, %{builder.block.label}]"
             body.lines.insert(0, f"{position.ir.name} = phi i64 {incoming}")
             builder.branch((following < stop).ir, body, end, end)
 
     def _opaque(self, counter: Vector) -> Vector:
-        """The same number, hidden from LLVM's strength reduction, which takes a quarter of its time.
-
-        x86 gains nothing from that pass, since its addresses take a base and a scaled counter as they are.
-        """
-        if not self.target.is_x86:
-            return counter
         text = f'call i64 asm "", "=r,0"({counter.ir.typed}) memory(none) nounwind'
         return counter.like(self.builder.instruction("i64", text))
 

@@ -28,6 +28,8 @@ _TASKS_PER_THREAD = 8
 class Body(CpuFunction):
     """Computes the columns from `start` to `stop` of so many `rows`, at least one. Each caller may add `extras`."""
 
+    hides_counters = True
+
     def __init__(self, target: Target, extras: int = 0) -> None:
         super().__init__(target, 7 + extras)
         _, _, tables, _, self.rows, self.start, self.stop, *self.extras = self.arguments

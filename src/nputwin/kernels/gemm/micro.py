@@ -274,7 +274,7 @@ class _Tile(NamedTuple):
             # The second term of an odd run's last pair has a weight of zero, and is not read.
             length = at_most(self.length, (given.run_length >> 1) - self.start) if in_pairs else self.length
             whole = length & -unroll
-            with f.loop(0, whole, unroll, is_hot=unroll > 1) as k:
+            with f.loop(0, whole, unroll) as k:
                 for ahead_by in range(unroll):
                     if ahead is not None and ahead_by % 2 == 0:
                         Pointer.at(f, ahead.address.value, kind.dtype).prefetch()

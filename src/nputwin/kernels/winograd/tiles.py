@@ -120,6 +120,7 @@ class Tiles:
 
     def emit(self, target: Target) -> Function:
         k, side, span, planes = Kernel(target), self.side, self.span, (self.side + 2) ** 2
+        k.hides_counters = True
         (forward, multiply, backward), grid = k.read_named(self.callees), list(map(k.read, self.grid))
         height, width, channels, outputs, tiles = k.read_named(self.sizes)
         column_blocks = (outputs + (span - 1)) // span
