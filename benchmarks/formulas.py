@@ -79,7 +79,7 @@ def _norm_quant(x1: Tensor, x2: Tensor, gamma: Tensor, scales: Tensor) -> tuple[
 
 def _norm_dynamic_quant(x1: Tensor, x2: Tensor, gamma: Tensor) -> tuple[Tensor, ...]:
     y, scale = _by_rows(_norm(x1 + x2, gamma)[0])
-    return y, y.new_empty(0), x1 + x2, scale, scale.new_empty(0)
+    return y, y.new_zeros(()), x1 + x2, scale, scale.new_zeros(())
 
 
 def _deep_norm(x: Tensor, gx: Tensor, beta: Tensor, gamma: Tensor) -> tuple[Tensor, ...]:

@@ -19,8 +19,9 @@ from nputwin.export import lower_model
 from nputwin.formats.dtypes import as_dtype
 from nputwin.graph.source import SourceGraph, SourceNode
 from nputwin.graph.types import PartialType
-from nputwin.npu import calling
+from nputwin.npu.calling import operator_runner
 from nputwin.runtime.arrays import as_array
+from nputwin.runtime.single_op import call_operator
 
 COMPILED, COPY = "torch.compile", "a copy"
 
@@ -48,8 +49,9 @@ def memory_bound(threads: int, names: Sequence[str] = tuple(OPERATORS)) -> Itera
 def _against_peers_and_a_copy(name: str, threads: int) -> Result:
     function, formula, make_inputs = OPERATORS[name]
     tensors, note = make_inputs(), ""
-    with mock.patch.object(calling, "call_operator", wraps=calling.call_operator) as operator:
-        results = _listed(function(*tensors))
+    token = operator_runner.set(operator := mock.Mock(wraps=call_operator))
+    results = _listed(function(*tensors))
+    operator_runner.reset(token)
     contestants = {US: partial(function, *tensors), COMPILED: partial(torch.compile(formula, dynamic=False), *tensors)}
     _assert_close(results, _listed(contestants[COMPILED]()))
 
@@ -59,7 +61,7 @@ def _against_peers_and_a_copy(name: str, threads: int) -> Result:
     except LacksKernel:
         note = f"{ONNX_RUNTIME} has no kernel for a node of its lowered form"
     else:
-        ours = calling.call_operator(*arguments, **attributes)
+        ours = call_operator(*arguments, **attributes)
         _assert_close(ours, list(map(_as_numpy, contestants[ONNX_RUNTIME](), ours)))
 
     source = torch.from_numpy(np.ones(sum(x.nbytes for x in (*tensors, *results)) // 2, np.uint8))

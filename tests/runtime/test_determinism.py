@@ -15,7 +15,7 @@ import pytest
 
 import nputwin
 from nputwin.formats import dtypes
-from nputwin.jit.llvm import compile_ir
+from nputwin.jit.llvm import compile_function
 from nputwin.jit.scheduler import MOST_SHARES
 from nputwin.jit.target import X86_LEVELS, Target, x86_level
 from nputwin.kernels.family import Callee
@@ -97,7 +97,7 @@ def test_each_target_gets_its_own_registers(target, register, absent, monkeypatc
         nputwin.InferenceSession(llama.build(CONFIG, WEIGHTS, np.float16)).run(
             None, llama.first_feed(CONFIG, TOKENS, "f2")
         )
-    assembly = "".join(compile_ir(str(routine.emit(target)), target, assembly=True).decode() for routine in routines)
+    assembly = "".join(compile_function(routine.emit(target), assembly=True).decode() for routine in routines)
     assert re.search(register, assembly) and not re.search(absent, assembly)
 
 
@@ -119,7 +119,7 @@ def test_each_target_gets_its_own_integer_product(triple, features, instructions
         function = Multiply(dtypes.int32, dtype, dtypes.int32, True, layout, register_block(target, dtypes.int32)).emit(
             target
         )
-        assert re.search(instruction, compile_ir(str(function), target, assembly=True).decode())
+        assert re.search(instruction, compile_function(function, assembly=True).decode())
 
 
 def test_threads_that_share_a_session_get_the_bits_that_one_gets():

@@ -15,7 +15,7 @@ import llvmlite
 
 from nputwin.jit import cache as disk
 from nputwin.jit.function import ENTRY, Function
-from nputwin.jit.llvm import compile_ir, link
+from nputwin.jit.llvm import compile_function, link
 from nputwin.jit.quota import available_threads
 from nputwin.jit.target import Target
 
@@ -39,12 +39,12 @@ _SWITCH_SECONDS = 1e-4
 class _Job:
     """Whichever thread asks first compiles it, and any other waits."""
 
-    def __init__(self, text: str, target: Target) -> None:
-        self._text, self._target, self._lock, self._code = text, target, threading.RLock(), b""
+    def __init__(self, function: Function) -> None:
+        self._function, self._lock, self._code = function, threading.RLock(), b""
 
     def code(self) -> bytes:
         with self._lock:
-            self._code = self._code or compile_ir(self._text, self._target)
+            self._code = self._code or compile_function(self._function)
             return self._code
 
 
@@ -100,7 +100,7 @@ def start_compiling(routine: Routine, target: Target) -> str:
             counts["read"] += 1
             _codes[key] = code
             return key
-        _jobs[key] = _Job(str(routine.emit(target)), target)
+        _jobs[key] = _Job(routine.emit(target))
         _waiting.append(_jobs[key])
         _helpers[:] = [helper for helper in _helpers if helper.is_alive()]
         if len(_helpers) < min(available_threads() - 1, _MOST_HELPERS):

@@ -60,6 +60,8 @@ class Function:
     """Whether every whole, dense strip starts on a multiple of its size in bytes."""
 
     calling_convention = "ccc"
+    wants_all_passes = False
+    """Of LLVM's. Most code is no faster for them, and they double the time to compile it."""
     hides_counters = False
     """From LLVM's strength reduction, which takes a quarter of its time. A formula's loops are as fast without it on
     x86, whose addresses take a base and a scaled counter. A matmul's are not."""

@@ -10,22 +10,23 @@ import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from nputwin.errors import Unsupported
-from nputwin.jit.function import ENTRY
+from nputwin.jit.function import ENTRY, Function
 from nputwin.jit.target import Target
 
 _idle_machines: dict[Target, list[Any]] = defaultdict(list)
 _links = itertools.count()  # LLVM takes a name only once, and Ctrl-C can lose a library that it has just made
 
 
-def compile_ir(text: str, target: Target, assembly: bool = False) -> bytes:
+def compile_function(function: Function, assembly: bool = False) -> bytes:
     """Object code, or PTX for a GPU."""
+    target = function.target
     try:
         machine, head = _idle_machines[target].pop()
     except IndexError:
         machine, head = _new_machine(target)
-    with llvm.create_context() as context, llvm.parse_assembly(head + text, context) as module:
+    with llvm.create_context() as context, llvm.parse_assembly(head + str(function), context) as module:
         module.verify()
-        _optimise(module, machine, target)
+        _optimise(module, machine, function.wants_all_passes)
         code = _emit(module, machine, as_object=not (assembly or target.is_gpu))
     _idle_machines[target].append((machine, head))
     return code
@@ -43,13 +44,13 @@ def _new_machine(target: Target) -> tuple[Any, str]:
     return machine, f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
 
 
-def _optimise(module: Any, machine: Any, target: Target) -> None:
-    """Kernels are vectorised, unrolled and hoisted as they are written. On a CPU, further passes gain nothing."""
+def _optimise(module: Any, machine: Any, fully: bool) -> None:
+    """Kernels are vectorised, unrolled and hoisted as they are written. LLVM only tidies them."""
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     with llvm.create_pass_builder(machine, options) as builder:
-        if target.is_gpu:
+        if fully:
             passes = builder.getModulePassManager()
         else:
             passes = llvm.create_new_module_pass_manager()

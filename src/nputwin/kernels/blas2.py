@@ -109,6 +109,7 @@ class Blas2:
 
     def emit(self, target: Target) -> Function:
         k = Kernel(target)
+        k.wants_all_passes = True
         rows, columns, size, shares, slope, start, stop = k.read_named(self.sizes)
         # Blocks are dealt to the threads' shares back and forth, the longest rows first, so that threads end together.
         last = (rows - 1) // size

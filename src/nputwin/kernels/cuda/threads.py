@@ -50,7 +50,7 @@ class Thread(TiledFunction):
     """Its one argument is the tiling data, with addresses for buffers, and then the address of the fault record."""
 
     address_space = 1
-    aligns_strips = True
+    aligns_strips = wants_all_passes = True
     calling_convention = "ptx_kernel"
 
     def __init__(self, target: Target, words: int, most_threads: int) -> None:
