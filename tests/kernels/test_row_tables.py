@@ -10,7 +10,24 @@ from nputwin.kernels.family import Tiling
 from nputwin.kernels.row_tables import MOST_ROWS, PITCH, SPARE, FillTables, RowTables
 
 
-@pytest.mark.parametrize("extents", [(1,), (400,), (2, 7), (3, 8), (30, 9), (5, 1, 1), (4, 3, 2, 17), (2,) * 9])
+@pytest.mark.parametrize(
+    "extents",
+    [
+        (1,),
+        (400,),
+        (2, 7),
+        (3, 8),
+        (30, 9),
+        (5, 1, 1),
+        (4, 3, 2, 17),
+        (2,) * 9,
+        (3,),
+        (5, 33, 2),
+        (4, 19, 3),
+        (70, 4),
+        (9, 7, 5),
+    ],
+)
 def test_each_table_has_the_offsets_that_numpy_gives(extents):
     fill = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 6)(address_of(FillTables(), host_target()))
     random, rows, tiling = np.random.default_rng(0), math.prod(extents), Tiling()

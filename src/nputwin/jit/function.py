@@ -63,7 +63,7 @@ class Function:
     wants_all_passes = False
     """Of LLVM's. Most code is no faster for them, and they double the time to compile it."""
     hides_counters = False
-    """From LLVM's strength reduction, which takes a quarter of its time. A formula's loops are as fast without it on
+    """From LLVM's strength reduction, which takes a quarter of its time. Most formulas are as fast without it on
     x86, whose addresses take a base and a scaled counter. A matmul's are not."""
 
     def __init__(self, target: Target, arguments: int | list[str], result: str = "i64") -> None:

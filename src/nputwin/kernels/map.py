@@ -91,6 +91,7 @@ class Map:
     def emit(self, target: Target) -> Function:
         k, stores = Body(target), self.formula.stores
         start, stop, axis, outside = k.start, k.stop, len(stores[0][1].strides) - 1, Point(k, self.formula)
+        k.hides_counters = self.large is None  # long streams gain a twentieth from strength reduction
         if self.is_copy:
             source, result = (outside.locate(x)[0] for x in (self.formula.instructions[0].place, stores[0][1]) if x)
             with k.when(source.address.equals(result.address)):

@@ -90,6 +90,7 @@ class Row:
 
     def emit(self, target: Target) -> Function:
         k, formula = Body(target), self.formula
+        k.hides_counters = self.large is None  # as in `Map`
         passes, extents = passes_of(formula, not self.across), [k.index(k.number(n)) for n in self.inner_extents]
         if self.limit is not None:
             extents[-1] = at_most(extents[-1], k.pointer(self.limit).load())

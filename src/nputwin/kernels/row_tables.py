@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 
 from nputwin.formats import dtypes
 from nputwin.graph.dims import Dim, Shape, is_literal
-from nputwin.jit.function import Function
+from nputwin.jit.function import Function, Variable
 from nputwin.jit.memory import Pointer
 from nputwin.jit.target import Target
-from nputwin.jit.vector import at_most, lane_numbers, select
+from nputwin.jit.vector import Vector, at_most, lane_numbers, select
 from nputwin.kernels.family import RowTable, Tiling
 
 MOST_ROWS = 160
@@ -74,23 +74,52 @@ class FillTables:
             counters.store(rest.value)
             offset.value = offset.value + rest.value * strides.load()
 
-            done, column = f.variable(0), f.variable((counters + last).load())
-            columns, stride = (extents + last).load(), (strides + last).load()
-            steps = lane_numbers(f.builder, SPARE) * stride
-            with f.forever() as runs:
-                length = at_most(columns - column.value, count - done.value)
-                with f.loop(0, length, SPARE) as step:
-                    (table + (done.value + step)).store(steps + (offset.value + step * stride))
-                done.value = done.value + length
-                runs.leave_if(done.value >= count)
-                offset.value, column.value = offset.value - column.value * stride, f.constant(0)
-                carried = f.variable(last)
-                with f.forever() as carry:
-                    carried.value = axis = carried.value - 1
-                    place, own = (counters + axis).load() + 1, (strides + axis).load()
-                    wraps = place.equals((extents + axis).load())
-                    (counters + axis).store(select(wraps, 0, place))
-                    offset.value = offset.value + select(wraps, own - place * own, own)
-                    carry.leave_if(~wraps)
+            _fill(f, table, count, offset, counters + last, extents + last, strides + last, last > 0)
         f.finish()
         return f
+
+
+def _fill(
+    f: Function,
+    table: Pointer,
+    count: Vector,
+    offset: Variable,
+    counters: Pointer,
+    extents: Pointer,
+    strides: Pointer,
+    has_lines: Vector,
+) -> None:
+    """Run after run of the last axis, at which the three pointers are. Short ones go several to a vector."""
+    done, column, columns, stride = f.variable(0), f.variable(counters.load()), extents.load(), strides.load()
+    before, lanes = select(has_lines, f.constant(-1), 0), lane_numbers(f.builder, SPARE)
+    lines, line_stride = (extents + before).load(), (strides + before).load()
+    is_short = has_lines & (columns <= SPARE // 2)
+    together = select(columns > 2, f.constant(2), select(columns > 1, f.constant(4), SPARE))  # lines in a vector
+    plain, joined = lanes * stride, f.variable(lanes)
+    with f.when(is_short):
+        line_of_lane = lanes * (256 // columns + 1) >> 8
+        joined.value = plain + line_of_lane * (line_stride - columns * stride)
+    with f.forever() as runs:
+        joins, line = is_short & column.value.equals(0), (counters + before).load()
+        length = at_most(select(joins, (lines - line) * columns, columns - column.value), count - done.value)
+        entries, step = (
+            f.variable(select(joins, joined.value, plain) + offset.value),
+            select(joins, together * line_stride, SPARE * stride),
+        )
+        with f.loop(done.value, done.value + length, select(joins, together * columns, SPARE)) as row:
+            (table + row).store(entries.value)
+            entries.value = entries.value + step
+        done.value = done.value + length
+        runs.leave_if(done.value >= count)
+        with f.when(joins):
+            (counters + -1).store(lines - 1)
+            offset.value = offset.value + (lines - 1 - line) * line_stride
+        offset.value, column.value = offset.value - column.value * stride, f.constant(0)
+        carried = f.variable(0)
+        with f.forever() as carry:
+            carried.value = axis = carried.value - 1
+            place, own = (counters + axis).load() + 1, (strides + axis).load()
+            wraps = place.equals((extents + axis).load())
+            (counters + axis).store(select(wraps, 0, place))
+            offset.value = offset.value + select(wraps, own - place * own, own)
+            carry.leave_if(~wraps)
