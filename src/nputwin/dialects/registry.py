@@ -55,7 +55,9 @@ def find(node: SourceNode) -> Operator | None:
 def bind(node: SourceNode, operator: Operator) -> Call:
     try:
         attributes = operator.bind(node)
-        return Call(node, operator, attributes | {name: bind_graph(x) for name, x in node.subgraphs.items()})
+        for name, graph in node.subgraphs.items():
+            attributes[name] = bind_graph(graph)
+        return Call(node, operator, attributes)
     except Error as error:
         raise error._at(str(node)) from None
 

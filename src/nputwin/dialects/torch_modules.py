@@ -12,7 +12,7 @@ _INNERMOST = re.compile(r"'([^']*)', '[^']*'\]$")
 
 def of_onnx_node(name: str, metadata: Iterable[Any]) -> str:
     """Dynamo's exporter writes the path in the node's metadata, and TorchScript's in its name."""
-    for entry in metadata:
+    for entry in metadata or ():  # protobuf is slow to find that a list is empty
         if entry.key == _SCOPES and isinstance(entry.value, str):
             match = _INNERMOST.search(entry.value, max(len(entry.value) - 1024, 0))
             return match[1] if match else ""

@@ -51,7 +51,7 @@ class SourceNode:
     def reads(self) -> list[str]:
         """The inputs that are present, and the values that its subgraphs capture."""
         names = list(filter(None, self.inputs))
-        for graph in self.subgraphs.values():
+        for graph in self.subgraphs.values() if self.attributes else ():
             names += graph.captures
         return names
 

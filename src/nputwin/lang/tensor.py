@@ -229,7 +229,8 @@ def apply(op: str, *operands: Operand) -> Tensor:
     if dtype.kind not in OPERAND_KINDS[op]:
         raise RuleBroken(f"{op} is not defined for {dtype}")
     wide = wide_dtype(dtype)
-    result = emit(op, *broadcast(*[cast(as_tensor(x, wide), wide) for x in operands]))
+    tensors = [x if isinstance(x, Tensor) and x.dtype is wide else cast(as_tensor(x, wide), wide) for x in operands]
+    result = Tensor(_add(op, broadcast(*tensors), {}).output)
     return round_to(result, dtype) if dtype.is_narrow and result.dtype is wide else result
 
 
@@ -251,9 +252,9 @@ def wide_dtype(dtype: DType) -> DType:
 
 def widen(x: Tensor) -> Tensor:
     """x in the type that the node computes in: float32 at least, for a float."""
-    return cast(x, wide_dtype(x.dtype))
+    return cast(x, wide_dtype(x.dtype)) if x.dtype.is_narrow else x
 
 
 def round_to(x: Tensor, dtype: DType) -> Tensor:
     """A result as the node stores it in `dtype`."""
-    return cast(x, dtype, saturate=dtype.is_float and trace.current().precision.saturate)
+    return x if x.dtype is dtype else cast(x, dtype, saturate=dtype.is_float and trace.current().precision.saturate)

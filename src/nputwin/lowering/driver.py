@@ -84,21 +84,25 @@ def lower(
 
 def _lower(call: Call, values: Mapping[str, Value], on_subgraph: Callable[[Subgraph], None] | None) -> dict[str, Value]:
     node, operator, attributes = call
-    operands: list[Tensor | None] = []
-    for position, name in enumerate(node.inputs):
-        is_empty = name and operator.dialect.empty_is_absent and values[name].is_constant and 0 in values[name].shape
-        operands.append(None if not name or (is_empty and operator.is_optional(position)) else Tensor(values[name]))
+    operands = [Tensor(values[name]) if name else None for name in node.inputs]
+    for position, x in enumerate(operands if operator.dialect.empty_is_absent else ()):
+        if x is not None and x.value.is_constant and 0 in x.value.shape and operator.is_optional(position):
+            operands[position] = None
     operator.dialect.check_dtypes(node, [None if x is None else x.dtype for x in operands])
     while operands and operands[-1] is None:
         operands.pop()
-    bodies = {x: replace(attributes[x], evaluate=partial(_lower_graph, attributes[x], values)) for x in node.subgraphs}
-    written = trace.current().graph.nodes
-    start = len(written)
+    for name in node.subgraphs if attributes else ():
+        body = attributes[name]
+        attributes = attributes | {name: replace(body, evaluate=partial(_lower_graph, body, values))}
+    active = trace.current()
+    written, start, rounds = active.graph.nodes, len(active.graph.nodes), active.precision.storage is not None
     if operator.as_loop is None:
-        returned = operator.function(*(None if x is None else stored(x) for x in operands), **attributes | bodies)
+        returned = operator.function(
+            *([None if x is None else stored(x) for x in operands] if rounds else operands), **attributes
+        )
     else:
         try:
-            returned = operator.as_loop(*operands, **attributes | bodies)
+            returned = operator.as_loop(*operands, **attributes)
         except (RuleBroken, InvalidInput, InvalidModel):  # a step that is never taken may break a rule
             raise Undecided from None
     if isinstance(returned, Subgraph):
@@ -114,7 +118,7 @@ def _lower(call: Call, values: Mapping[str, Value], on_subgraph: Callable[[Subgr
         return by_output(call, [x.value for x in results])
     named = by_output(call, [returned] if isinstance(returned, Tensor) else returned)
     _check_sizes(written[start:], named.values())
-    return {name: stored(x).value for name, x in named.items()}
+    return {name: (stored(x) if rounds else x).value for name, x in named.items()}
 
 
 def _check_sizes(nodes: Sequence[Node], results: Iterable[Tensor]) -> None:

@@ -18,6 +18,8 @@ def inline_composites(node: Node, takes_whole: Callable[[Node], bool] | None) ->
 
 def outline_attention(graph: Graph) -> None:
     """Exporters write attention as its steps. Those whose scores nothing else reads become the composite."""
+    if not any(node.op == "matmul" for node in graph.nodes):
+        return
     readers = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
 
     @rule(Op("matmul"))

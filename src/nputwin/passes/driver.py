@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from nputwin.errors import Error, internal_error
@@ -63,7 +64,7 @@ def optimise(graph: Graph, pipeline: Pipeline, strict: bool, **provided: Any) ->
         if callable(stage):
             stage(graph, *(provided[name] for name in _parameters(stage)[1:]))
         else:
-            apply_rules(graph, [stage] if isinstance(stage, Rule) else stage, provided)
+            _sweep(graph, _stage_by_op(*([stage] if isinstance(stage, Rule) else stage)), provided)
         if verifies:
             verify(graph)
     return graph
@@ -71,10 +72,22 @@ def optimise(graph: Graph, pipeline: Pipeline, strict: bool, **provided: Any) ->
 
 def apply_rules(graph: Graph, rules: Iterable[Rule], provided: Mapping[str, Any] = {}) -> None:
     """In one sweep, in place. What a rule writes is offered to the rules in its turn."""
+    _sweep(graph, _by_op(*rules), provided)
+
+
+def _by_op(*rules: Rule) -> dict[str, list[Rule]]:
     by_op: dict[str, list[Rule]] = {}
     for each in rules:
         for op in each.pattern.ops:
             by_op.setdefault(op, []).append(each)
+    return by_op
+
+
+_stage_by_op = lru_cache(maxsize=64)(_by_op)
+"""Not for the rules that a pass makes, which would keep its graph alive."""
+
+
+def _sweep(graph: Graph, by_op: Mapping[str, Rules], provided: Mapping[str, Any]) -> None:
     if by_op:
         with (trace := Trace(composites=CORE)).writing():
             _Sweep(by_op, provided, trace).rewrite(graph)

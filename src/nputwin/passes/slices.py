@@ -15,6 +15,8 @@ _ROW_WISE = ["matmul", *(name for name, op in CORE.items() if op.kind == "elemen
 
 def hoist_slices(graph: Graph) -> None:
     """Each moves up through work that nothing else reads, if that leads to a matmul."""
+    if not any(node.op == "slice" for node in graph.nodes):
+        return
     readers = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
     after_matmul: set[Value] = set()
     for node in (node for node in graph.nodes if node.op in _ROW_WISE and readers[node.output] == 1):

@@ -60,8 +60,17 @@ class Plan(NamedTuple):
     arena: Arena
 
 
-def make_plan(graph: Graph, kernels: Kernels, machine: Machine, on_routine: Callable[[Routine], object] = id) -> Plan:
-    """The plan takes the graph over, and changes it. `on_routine` is told of each routine as soon as it is chosen."""
+def make_plan(
+    graph: Graph,
+    kernels: Kernels,
+    machine: Machine,
+    repeats: Repeats | None = None,
+    on_routine: Callable[[Routine], object] = lambda routine: None,
+) -> Plan:
+    """The plan takes the graph over, and changes it.
+
+    Plans for one machine may share `repeats`. `on_routine` is told of each routine as soon as it is chosen.
+    """
 
     def told(launch: Launch) -> Launch:
         for routine in (*(x.routine for x in launch.tiling.words if isinstance(x, Callee)), launch.routine):
@@ -72,7 +81,7 @@ def make_plan(graph: Graph, kernels: Kernels, machine: Machine, on_routine: Call
         family = choose_family(group, kernels.families)
         return family.NAME, list(map(told, family.tile(group, machine)))
 
-    inlined, repeats = inline_attention(graph), Repeats()
+    inlined, repeats = inline_attention(graph), repeats or Repeats()
     layouts = lay_out(graph)
     work = [
         NumPyStep(x.node, tuple(map(layouts.of, x.node.inputs)), x.reason)

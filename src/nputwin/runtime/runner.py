@@ -1,11 +1,12 @@
 """A source graph made ready to run: what sessions and the other front doors share."""
 
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from nputwin.dialects.custom import DIALECTS
-from nputwin.dialects.registry import constant_values, find, resolve, with_nested
+from nputwin.dialects.operator import Call
+from nputwin.dialects.registry import constant_values, resolve
 from nputwin.errors import Error, InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.formats.precision import Precision
@@ -69,8 +70,7 @@ class Runner:
     @property
     def is_self_contained(self) -> bool:
         """Whether its plans depend on no user's code, and loading it gave no warning that a later load would owe."""
-        operators = [(node, find(node)) for node in with_nested(list(self._calls))]
-        return all(x and x.dialect not in DIALECTS.values() and not x.ignores(node) for node, x in operators)
+        return _is_self_contained(self._calls.values())
 
     def run(
         self,
@@ -145,3 +145,13 @@ class Runner:
             return [[array.copy() for array in x] if isinstance(x, list) else x for x in results]
 
         return run
+
+
+def _is_self_contained(calls: Iterable[Call]) -> bool:
+    custom = set(DIALECTS.values())
+    for node, operator, attributes in calls:
+        if operator.dialect in custom or (operator.lenient and operator.ignores(node)):
+            return False
+        if node.attributes and not all(_is_self_contained(attributes[name].calls) for name in node.subgraphs):
+            return False
+    return True

@@ -138,7 +138,7 @@ class _Scope:
     callers: tuple[onnx.FunctionProto, ...] = ()
 
     def _name(self, name: str) -> str:
-        name = _text(name)
+        name = name if isinstance(name, str) else _text(name)
         return self.names.get(name, name and self.value_prefix + name)
 
     def graph(self, proto: onnx.GraphProto, has_defaults: bool = False) -> SourceGraph:
@@ -158,7 +158,7 @@ class _Scope:
         unnamed_count = itertools.count()
         for position, entry in enumerate(entries):
             domain = _domain(entry.domain)
-            inputs, outputs = tuple(map(self._name, entry.input)), tuple(map(self._name, entry.output))
+            inputs, outputs = tuple(map(self._name, entry.input[:])), tuple(map(self._name, entry.output[:]))
             unnamed = next(filter(None, entry.output), "") if self.node_prefix else ""
             name = self.node_prefix + _text(entry.name or unnamed)
             node = SourceNode(domain, _text(entry.op_type), inputs, outputs, {}, name)
@@ -200,6 +200,8 @@ class _Scope:
         ).add_nodes(function.node, graph)
 
     def read_attributes(self, entries: Iterable[onnx.AttributeProto]) -> dict[str, Any]:
+        if not entries:
+            return {}
         found = {
             x.name: self.attributes.get(_text(x.ref_attr_name)) if x.ref_attr_name else self._value(x) for x in entries
         }
@@ -227,7 +229,7 @@ class _Scope:
 
 def _stored(node: SourceNode) -> Array | None:
     """The tensor of a well-formed Constant."""
-    if node.qualified_type != "Constant" or not len(node.outputs) == len(node.attributes) == 1:
+    if node.op_type != "Constant" or node.domain or not len(node.outputs) == len(node.attributes) == 1:
         return None
     return next((value for value in node.attributes.values() if isinstance(value, np.ndarray)), None)
 

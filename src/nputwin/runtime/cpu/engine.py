@@ -22,6 +22,7 @@ from nputwin.passes.driver import optimise
 from nputwin.passes.pipelines import CPU
 from nputwin.planner.indexing import dense
 from nputwin.planner.plan import KernelStep, NumPyStep, Plan, make_plan, numbered_buffers, updated_in_place
+from nputwin.planner.repeats import Repeats
 from nputwin.runtime.cpu.advance import Advance
 from nputwin.runtime.cpu.bound import LoadedPlan, Memory
 from nputwin.runtime.cpu.image import HostStep, Image, View
@@ -36,7 +37,7 @@ class CompiledEngine:
 
     def __init__(self, threads: int, strict: bool, runs_once: bool = False) -> None:
         self.machine, self._strict = Machine(host_target(), threads), strict
-        self.memory = Memory(threads)
+        self.memory, self._repeats = Memory(threads), Repeats()
         self._kernels, self._folded = cpu_kernels(strict, runs_once), WeakValueDictionary[object, Value]()
 
     def prepare(self, graph: Graph) -> Executable:
@@ -65,7 +66,7 @@ class CompiledEngine:
         return start_compiling(routine, self.machine.target)
 
     def _link(self, graph: Graph, is_body: bool = False) -> "LinkedPlan":
-        plan = make_plan(graph, self._kernels, self.machine, self.key_of)
+        plan = make_plan(graph, self._kernels, self.machine, self._repeats, self.key_of)
         if is_body:
             plan.steps.append(KernelStep("advance", Launch(Advance(), Tiling(), 1, 100), []))
         bodies = {number: step.node.body for number, step in enumerate(plan.steps) if isinstance(step, NumPyStep)}
@@ -132,6 +133,9 @@ class LinkedPlan(LoadedPlan):
             data += tiling.words
         words, routines, table = dict[Dim, int](), dict[str, int](), []
         for word in (*rows, *data):
+            if type(word) is int:  # as most are
+                table.append(words.setdefault(word, len(words)))
+                continue
             if isinstance(word, Callee):
                 table.append(~routines.setdefault(engine.key_of(word.routine), len(routines)))
                 continue
