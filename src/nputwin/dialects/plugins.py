@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from nputwin.errors import Error, InvalidInput
 
+_GROUP = "nputwin.operators"
 _LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|dll)$", re.IGNORECASE)
 
 
@@ -29,9 +30,12 @@ def load_plugins(paths: Iterable[str | os.PathLike[str]]) -> None:
 
 @functools.cache
 def _load_entry_points() -> None:
-    from importlib.metadata import entry_points  # slow to import
+    from importlib.metadata import distributions, entry_points  # slow to import
 
-    for entry in entry_points(group="nputwin.operators"):
+    # Parsing every package's entry points would be a fifth of a small model's start.
+    if not any(_GROUP in (package.read_text("entry_points.txt") or "") for package in distributions()):
+        return
+    for entry in entry_points(group=_GROUP):
         with _loading(f"entry point {entry.name} = {entry.value}"):
             entry.load()
 
