@@ -1,5 +1,6 @@
 """One session among threads and processes, and Ctrl-C at any moment. test_determinism.py has the steady cases."""
 
+import gc
 import inspect
 import itertools
 import multiprocessing
@@ -184,3 +185,16 @@ def test_a_kernel_whose_linking_was_interrupted_can_be_linked_again(monkeypatch)
         patch.setattr(compiler, "link", interrupted)
         session.run(None, {"x": [5, -5]})
     assert session.run(None, {"x": [5, -5]})[0].tolist() == [0, 5 ^ -5]
+
+
+@pytest.mark.parametrize("seconds", [5e-3, 1e-4, 2.51e-4])
+def test_planning_leaves_the_switch_interval_and_the_collector_as_they_were(seconds):
+    usual = sys.getswitchinterval()
+    try:
+        sys.setswitchinterval(seconds)
+        before = sys.getswitchinterval()
+        for _ in range(3):
+            nputwin.InferenceSession(parse("(float[2] x) => (y) { y = Neg(x) }")).run(None, {"x": [1.0, 2.0]})
+        assert (sys.getswitchinterval(), gc.isenabled()) == (before, True)
+    finally:
+        sys.setswitchinterval(usual)

@@ -137,12 +137,14 @@ def _compile_waiting() -> None:
 def helpers_served_promptly() -> Iterator[None]:
     """For busy Python code. A helper needs the GIL between its calls of LLVM, and would wait 5 ms for each."""
     usual = sys.getswitchinterval()
+    is_long = usual > 2 * _SWITCH_SECONDS  # if not, another thread may have shortened it, and will put it back
     try:
-        sys.setswitchinterval(min(usual, _SWITCH_SECONDS))
+        if is_long:
+            sys.setswitchinterval(_SWITCH_SECONDS)
         yield
     finally:
-        if usual > 2 * _SWITCH_SECONDS:  # or else another thread will put it back
-            sys.setswitchinterval(usual)
+        if is_long:
+            sys.setswitchinterval(usual + 1e-7)  # Python rounds it down to microseconds
 
 
 @cache

@@ -22,7 +22,7 @@ import llvmlite
 import numpy as np
 import xxhash
 
-from nputwin.errors import InvalidInput
+from nputwin.errors import Error, InvalidInput
 from nputwin.formats.dtypes import Array
 from nputwin.graph.conditions import Conditions
 from nputwin.graph.source import SourceNode
@@ -81,7 +81,7 @@ class Saved:
         limits = sorted(item for item in os.environ.items() if item[0].startswith("NPUTWIN_MAX"))
         identity = (_version(), host_target(), self._files[0][1], path.suffix, options, threads, limits)
         self._key = hashlib.sha256(repr(identity).encode()).hexdigest()[:40]
-        with suppress(*UNUSABLE, store.Damaged):
+        with suppress(*UNUSABLE, store.Damaged, Error):  # the last if an eager node no longer suits ONNX's schema
             self._read()
 
     def _read(self) -> None:
