@@ -167,8 +167,10 @@ class Operator:
 
     def ignores(self, node: SourceNode) -> bool:
         """Whether binding the node warns of an attribute."""
-        given = ((self.attributes.get(name), value) for name, value in node.attributes.items())
-        return self.lenient and not all(known and _conforms(value, known.annotation) for known, value in given)
+        return self.lenient and not all(
+            name in self.attributes and _conforms(value, self.attributes[name].annotation)
+            for name, value in node.attributes.items()
+        )
 
     def bind(self, node: SourceNode) -> dict[str, Any]:
         """Check the node's operand counts and attributes, and return the function's keyword arguments."""

@@ -31,7 +31,7 @@ class Point:
         self.strip, self.strip_axis = Strip(k.constant(0), 1), -1
         places = [step.place for step in formula.instructions if step.place] + [place for _, place in formula.stores]
         for stride in {stride: None for place in places for stride in place.strides if isinstance(stride, Word)}:
-            k.read(stride)
+            k.read(stride)  # later reads of the word reuse this one
         self._starts: dict[Place, Any] = {
             place: k.pointer(place.start) if isinstance(place.start, Address) else k.index(k.number(place.start))
             for place in places
@@ -89,7 +89,7 @@ class Point:
             (pointer + (_SOON_BYTES // load.dtype.itemsize if ahead is None else ahead) + first).prefetch(ahead is None)
 
     def locate(self, place: Place) -> tuple[Any, Index]:
-        """Where the strip starts, and its stride. Outer axes are added first, so that LLVM can hoist them."""
+        """Where the strip starts, and its stride. Outer axes are added first, so that they are hoisted."""
         k, offset = self.k, self.k.constant(0)
         for axis, position in self.position.items():
             if (stride := place.strides[axis]) != 0:

@@ -52,7 +52,7 @@ def checked_axis(axis: int, rank: int, name: str = "axis", /, **values: Any) -> 
 
 
 def checked_axes(axes: Collection[Any], rank: int, /, **values: Any) -> tuple[int, ...]:
-    found = tuple([x if type(x) is int and 0 <= x < rank else checked_axis(x, rank, **values) for x in axes])
+    found = tuple([checked_axis(axis, rank, **values) for axis in axes])
     require(len(set(found)) == len(found), "an axis may be named only once", axes=list(axes), **values)
     return found
 

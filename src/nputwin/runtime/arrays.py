@@ -1,7 +1,7 @@
 """Arrays as callers hand them over."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -97,6 +97,13 @@ def _from_python(item: Any, dtype: DType | None) -> Array:
     return array
 
 
+def has_type(array: Array, dtype: DType | None, shape: Sequence[object]) -> bool:
+    """Only the extents that are numbers are compared."""
+    pairs = zip(shape, array.shape, strict=False)
+    fits = len(shape) == array.ndim and all(dim == extent for dim, extent in pairs if isinstance(dim, int))
+    return fits and dtype is not None and array.dtype == dtype.numpy
+
+
 def checked_type(array: Any, declared: PartialType, role: str) -> PartialType:
     """The declared type with the array's element type and rank, once the array is seen to fit it."""
     if array is None or isinstance(array, list):
@@ -106,11 +113,8 @@ def checked_type(array: Any, declared: PartialType, role: str) -> PartialType:
             declared = declared._replace(dtype=dtypes.as_dtype(array.dtype))
         except InvalidInput as error:
             raise error._at(role) from None
-    assert declared.dtype is not None
     shape = (None,) * array.ndim if declared.shape is None else declared.shape
-    pairs = zip(shape, array.shape, strict=False)
-    fits = len(shape) == array.ndim and all(dim == extent for dim, extent in pairs if isinstance(dim, int))
-    if not fits or array.dtype != declared.dtype.numpy:
+    if not has_type(array, declared.dtype, shape):
         raise InvalidInput(f"{role} must be {declared}, not {array.dtype}{list(array.shape)}")
     return PartialType(declared.dtype, shape)
 

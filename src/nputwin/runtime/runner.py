@@ -134,14 +134,16 @@ class Runner:
                 note(route, given)
 
     def _by_segments(self, program: Program, stage: Stage | None, names: list[str]) -> FastPath:
-        origin, note = self.graph.origin, weakref.WeakMethod(self._note)  # a cycle would keep the weights
+        origin, this = self.graph.origin, weakref.ref(self)  # a cycle would keep the weights
 
         def run(given: Sequence[Any], out: Sequence[Array | None] = ()) -> list[Any]:
             targets = {name: x for name, x in zip(program.wanted, out, strict=False) if x is not None}
+            runner = this()
+            taken = Taken() if runner and runner.on_first_route else None
             with naming(origin):
-                results = program.run(stage, dict(zip(names, given, strict=True)), targets, taken=(taken := Taken()))
-            if method := note():
-                method(taken, program.wanted, names)
+                results = program.run(stage, dict(zip(names, given, strict=True)), targets, taken=taken)
+            if runner and taken is not None:
+                runner._note(taken, program.wanted, names)
             return [[array.copy() for array in x] if isinstance(x, list) else x for x in results]
 
         return run
@@ -150,8 +152,8 @@ class Runner:
 def _is_self_contained(calls: Iterable[Call]) -> bool:
     custom = set(DIALECTS.values())
     for node, operator, attributes in calls:
-        if operator.dialect in custom or (operator.lenient and operator.ignores(node)):
+        if operator.dialect in custom or operator.ignores(node):
             return False
-        if node.attributes and not all(_is_self_contained(attributes[name].calls) for name in node.subgraphs):
+        if not all(_is_self_contained(attributes[name].calls) for name in node.subgraphs):
             return False
     return True

@@ -14,6 +14,7 @@ from nputwin.formats.precision import Precision
 from nputwin.graph.bindings import Bindings
 from nputwin.graph.conditions import Conditions
 from nputwin.graph.source import SourceNode
+from nputwin.runtime.arrays import has_type
 from nputwin.runtime.cache import Cache
 from nputwin.runtime.cpu.bound import BoundPlan, LoadedPlan, Memory, NeedsGraph
 from nputwin.runtime.cpu.image import Image
@@ -54,8 +55,7 @@ class _Segment:
         if (bound := self._bound.get(key)) is not None:
             return bound
         for x, (dtype, shape) in zip(inputs, self.saved.types, strict=True):
-            fits = x.ndim == len(shape) and all(dim in (None, n) for dim, n in zip(shape, x.shape, strict=True))
-            if not (fits and dtype and x.dtype == dtype.numpy):
+            if not has_type(x, dtype, shape):
                 raise NeedsGraph
         if (bindings := self.saved.conditions.bindings_for(inputs)) is None:
             raise NeedsGraph
