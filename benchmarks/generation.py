@@ -31,6 +31,7 @@ def torch_npu(threads: int) -> Iterator[Result]:
     for dtype, attention in ((torch.float32, "sdpa"), (torch.float16, "flash_attention_2")):
         contestants = {US: generation("npu", dtype, attention), "PyTorch's CPU": generation("cpu", dtype, "sdpa")}
         ours, theirs = (generate().tolist() for generate in contestants.values())
-        assert ours[0][:10] == theirs[0][:10]  # later a near tie may go either way
+        stop = None if dtype is torch.float32 else 10  # in float16, a later near tie may go either way
+        assert ours[0][:stop] == theirs[0][:stop]
         case = f"SmolLM2 on torch_npu, {str(dtype).removeprefix('torch.')}, {attention}, {_TOKENS} tokens"
         yield Result(case, interleave(contestants, rounds=5, runs=1, warms=False), 1.5)
